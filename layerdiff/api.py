@@ -1,0 +1,113 @@
+"""The Python API. Nothing is printed, and nothing is saved unless asked for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from layerdiff.analysis.bisect import flow
+from layerdiff.analysis.job import open_job
+from layerdiff.analysis.run import gather, explain
+from layerdiff.core.errors import BackendError, InputError, LayerdiffError
+from layerdiff.core.options import Options
+from layerdiff.core.report import Report
+from layerdiff.views.files import Targets
+
+if TYPE_CHECKING:
+    import onnx
+    from typing_extensions import Unpack
+
+__all__ = ["BackendError", "InputError", "LayerdiffError", "Report", "assert_close", "bisect", "compare"]
+
+File = str | os.PathLike[str]
+Inputs = File | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+Shapes = Mapping[str, Sequence[int]] | str
+
+
+class Keywords(TypedDict, total=False):
+    """Named as the flags are; docs/options.md describes them."""
+
+    candidate_model: File | onnx.ModelProto | None
+    candidate_plain: File | None
+    precision: str | None
+    atol: float | None
+    rtol: float | None
+    max_error: float
+    allow: Sequence[str]
+    shapes: Shapes
+    samples: int
+    seed: int
+    min_shapes: Shapes
+    opt_shapes: Shapes
+    max_shapes: Shapes
+    workspace: int | str | None
+    plugins: Sequence[File]
+    calibration_cache: File | None
+    timeout: float
+    memory: int | str | None
+    max_builds: int
+    repro: File | None
+    workaround: File | None
+    json: File | None
+    html: File | None
+    save: File | None
+
+
+def _answer(bisecting: bool, model: Any, inputs: Any, keywords: dict[str, Any]) -> Report:
+    files = {name: keywords.pop(name, None) for name in ("json", "html", "save")}
+    options = Options(**keywords)
+    targets = Targets(model, inputs, options, **files)
+    with open_job(model, inputs, options) as job:
+        targets.protect(job)
+        if bisecting or options.repro:
+            report, evidence = flow.bisect(job)
+        else:
+            report = explain(evidence := gather(job))
+        targets.write(report, evidence)
+    return report
+
+
+def compare(
+    model: File | onnx.ModelProto,
+    inputs: Inputs = None,
+    *,
+    candidate: File | None = None,
+    reference: Any = None,
+    **options: Unpack[Keywords],
+) -> Report:
+    """Compare every layer of `model` on two sides, and explain the difference, as `layerdiff run` does.
+
+    Raises InputError for a file or option that cannot be used, and BackendError if a runtime is missing or fails.
+    """
+    return _answer(False, model, inputs, {"candidate": candidate, "reference": reference, **options})
+
+
+def bisect(
+    model: File | onnx.ModelProto,
+    inputs: Inputs = None,
+    *,
+    candidate: File | None = None,
+    reference: Any = None,
+    **options: Unpack[Keywords],
+) -> Report:
+    """Narrow a difference down by building again, as `layerdiff bisect` does. It raises what `compare` raises."""
+    return _answer(True, model, inputs, {"candidate": candidate, "reference": reference, **options})
+
+
+def assert_close(
+    model: File | onnx.ModelProto,
+    inputs: Inputs = None,
+    *,
+    candidate: File | None = None,
+    reference: Any = None,
+    **options: Unpack[Keywords],
+) -> Report:
+    """`compare`, for test suites: raises AssertionError, with the report as its argument, unless it is sound."""
+    __tracebackhide__ = True
+    report = compare(model, inputs, candidate=candidate, reference=reference, **options)
+    if report.exit_code:
+        error = AssertionError(report)
+        error.report = report  # type: ignore[attr-defined]
+        raise error
+    return report

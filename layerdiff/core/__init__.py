@@ -1,0 +1,1 @@
+"""Reports, options, errors and wording helpers. Depends on the standard library alone."""

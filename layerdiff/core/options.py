@@ -1,0 +1,108 @@
+"""The options of a comparison, checked once for the command line and the API alike."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from layerdiff.core.errors import InputError
+
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
+DEFAULT_TOLERANCE = 1e-5
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass
+class Options:
+    candidate: Any = None
+    reference: Any = None
+    candidate_model: Any = None
+    candidate_plain: Any = None
+    precision: str | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    max_error: float = 0.02
+    allow: Sequence[str] = ()
+    shapes: Shapes = field(default_factory=dict)
+    samples: int = 1
+    seed: int = 0
+    min_shapes: Shapes = field(default_factory=dict)
+    opt_shapes: Shapes = field(default_factory=dict)
+    max_shapes: Shapes = field(default_factory=dict)
+    workspace: int | None = None
+    plugins: Sequence[str] = ()
+    calibration_cache: str | None = None
+    timeout: float = 1800.0
+    memory: int | None = None
+    max_builds: int = 200
+    repro: str | None = None
+    workaround: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision is not None and self.precision not in PRECISIONS:
+            raise InputError(f'--precision "{self.precision}" is unknown. Use one of {", ".join(PRECISIONS)}.')
+        for name in ("atol", "rtol", "max_error", "seed"):
+            value = getattr(self, name)
+            if value is not None and not 0 <= value < math.inf:
+                raise InputError(f"{_flag(name)} is {value}. Give a finite number, 0 or more.")
+        for name in ("timeout", "samples", "max_builds"):
+            if not 0 < getattr(self, name) < 1e9:
+                raise InputError(f"{_flag(name)} is {getattr(self, name)}. Give a number above 0 and below 1e9.")
+        for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
+            setattr(self, name, parse_shapes(getattr(self, name), _flag(name)))
+        self.workspace = parse_size(self.workspace, "--workspace")
+        self.memory = parse_size(self.memory, "--memory")
+        self.allow = _strings(self.allow)
+        self.plugins = _strings(self.plugins)
+
+    @property
+    def files(self) -> list[Any]:
+        """The options that may name a file to read."""
+        module = self.reference.rpartition(":")[0] if isinstance(self.reference, str) else None
+        sides = (self.candidate, self.reference, module, self.candidate_model, self.candidate_plain)
+        return [*sides, self.calibration_cache, *self.plugins]
+
+    @property
+    def tolerance_given(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
+    @property
+    def tolerance(self) -> tuple[float, float]:
+        return (
+            DEFAULT_TOLERANCE if self.atol is None else self.atol,
+            DEFAULT_TOLERANCE if self.rtol is None else self.rtol,
+        )
+
+
+def parse_size(value: str | int | None, flag: str) -> int | None:
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMGT]?)(?:i?B)?", str(value).strip(), re.IGNORECASE)
+    if not match or not float(match[1]):
+        raise InputError(f'{flag} "{value}" is not a size. Write it like 512M or 4G.')
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2].upper() or " "))
+
+
+def parse_shapes(value: Mapping[str, Sequence[int]] | Sequence[str] | str | None, flag: str) -> Shapes:
+    """Read trtexec's `a:1x3,b:2` and Polygraphy's `a:[1,3] b:[2]`."""
+    if isinstance(value, Mapping):
+        return {name: tuple(int(size) for size in shape) for name, shape in value.items()}
+    shapes: Shapes = {}
+    entry = re.compile(r"(.+?):(\[[\d, ]*\]|\d+(?:x\d+)*)(?:[, ]+|$)")
+    for text in _strings(value or ()):
+        if entry.sub("", text):
+            raise InputError(f'{flag} "{text}" is not a list of shapes. Write it like image:1x3x224x224,mask:1x224.')
+        for name, shape in entry.findall(text):
+            shapes[name.strip("'")] = tuple(int(size) for size in re.findall(r"\d+", shape))
+    return shapes
+
+
+def _strings(value: Any) -> tuple[str, ...]:
+    return tuple(os.fspath(item) for item in ([value] if isinstance(value, str | Path) else value))
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

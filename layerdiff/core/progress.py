@@ -1,0 +1,11 @@
+"""How long work says what it is doing."""
+
+from typing import Protocol
+
+
+class Progress(Protocol):
+    def __call__(self, activity: str, done: int = 0, total: int = 0) -> None: ...
+
+
+def silent(activity: str, done: int = 0, total: int = 0) -> None:
+    """The progress of a caller who wants none."""

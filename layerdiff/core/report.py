@@ -1,0 +1,176 @@
+"""What the commands answer. Field names are the JSON's keys; docs/report.md describes them."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from layerdiff.core.serial import encode
+
+SCHEMA = 1
+_EXIT_CODES = {"diverged": 1, "failed": 1, "unusable": 3, "inconclusive": 4}
+
+
+@dataclass
+class Side:
+    backend: str
+    title: str = ""
+    version: str | None = None
+    device: str | None = None
+    precision: str | None = None
+
+
+@dataclass
+class Tolerance:
+    atol: float
+    rtol: float
+
+
+@dataclass
+class Element:
+    sample: int
+    index: list[int]
+    candidate: float
+    reference: float
+
+
+@dataclass(kw_only=True)
+class Difference:
+    """One tensor against the reference's, over all samples. The figures are None where it has none."""
+
+    max_abs: float | None = None
+    mean_abs: float | None = None
+    rel_l2: float | None = None
+    cosine: float | None = None
+    outside: float | None = None
+    worst: Element | None = None
+    range: list[float] | None = None
+    new_nan: int = 0
+    new_inf: int = 0
+    shape: list[int] | None = None
+    reference_shape: list[int] | None = None  # set only where the shapes differ
+    suggested: Tolerance | None = None
+
+
+@dataclass
+class Layer(Difference):
+    node: str
+    op: str
+    tensor: str
+    own_error: float | None = None
+    inherited_error: float | None = None
+    arithmetic: str | None = None
+    arithmetic_detail: str | None = None
+    steps: float | None = None
+
+
+@dataclass
+class Output(Difference):
+    name: str
+    marked_rel_l2: float | None = None
+    top1_agreement: float | None = None
+    lowest_cosine: float | None = None
+
+
+@dataclass
+class Place:
+    node: str
+    op: str
+    tensor: str
+
+
+@dataclass
+class Finding:
+    cause: str
+    nodes: list[str]
+    message: str
+    advice: str = ""
+    passes: list[str] = field(default_factory=list)
+    side: str = "candidate"
+    share: float | None = None
+    tensor: str | None = None
+    sample: int = 0
+    level: str | None = None
+    cured_by_marking: list[str] = field(default_factory=list)
+    intermittent: bool = False
+    module: str | None = None
+    source: str | None = None
+
+
+@dataclass
+class Quantizer:
+    node: str
+    tensor: str
+    kind: str
+    format: str
+    snr_db: float
+    clipped: float
+    range_used: float
+    cost: float | None = None
+
+
+@dataclass
+class Pairing:
+    modules: dict[str, list[str]] = field(default_factory=dict)
+    unpaired: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Reproducer:
+    path: str
+    nodes: list[str]
+    command: str
+    verified: bool
+
+
+@dataclass(kw_only=True)
+class Answer:
+    """What every command's report holds."""
+
+    schema: int = SCHEMA
+    command: str
+    model: str = ""
+    verdict: str = "inconclusive"
+    summary: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES.get(self.verdict, 0)
+
+    def to_dict(self) -> dict[str, Any]:
+        return encode(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
+
+    def __str__(self) -> str:
+        lines = [f"{self.verdict.upper()}  {self.summary}"]
+        lines += [f"{finding.cause}: {finding.message} {finding.advice}".rstrip() for finding in self.findings]
+        return "\n".join(lines + [f"note: {note}" for note in self.notes])
+
+
+@dataclass(kw_only=True)
+class Report(Answer):
+    """The answer of `run` and `bisect`."""
+
+    candidate: Side
+    reference: Side
+    samples: int = 0
+    tolerance: Tolerance
+    max_error: float | None = None
+    setup: list[str] = field(default_factory=list)
+    first_divergence: Place | None = None
+    outputs: list[Output] = field(default_factory=list)
+    allowed: list[Finding] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)
+    unobserved: list[str] = field(default_factory=list)
+    emulated: dict[str, float] = field(default_factory=dict)
+    stages: dict[str, float] = field(default_factory=dict)
+    pairing: Pairing | None = None
+    quantizers: list[Quantizer] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
+    builds: int = 0
+    inside: list[Layer] = field(default_factory=list)
+    reproducer: Reproducer | None = None
+    layers: list[Layer] = field(default_factory=list)

@@ -1,0 +1,40 @@
+"""Dataclasses to strict JSON and back."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from typing import Any
+
+
+def encode(value: Any) -> Any:
+    """Plain data in which NaN and the infinities are strings."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if dataclasses.is_dataclass(value):
+        return {name: encode(item) for name, item in vars(value).items()}
+    if isinstance(value, dict):
+        return {key: encode(item) for key, item in value.items()}
+    return [encode(item) for item in value]
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def decode(kind: Any, value: Any) -> Any:
+    """The inverse of `encode`. Absent fields take their defaults, so a format may gain fields."""
+    if value is None:
+        return None
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType or origin is typing.Union:
+        return decode(arguments[0], value)
+    if origin is list:
+        return [decode(arguments[0], item) for item in value]
+    if origin is dict:
+        return {key: decode(arguments[1], item) for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return kind(**{name: decode(hint, value[name]) for name, hint in _hints(kind).items() if name in value})
+    return float(value) if kind is float and isinstance(value, str) else value

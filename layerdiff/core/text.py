@@ -1,0 +1,59 @@
+"""Small pieces of wording that findings, errors and views share."""
+
+import difflib
+import math
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """Spell out control characters, so that a name from a model cannot steer the terminal."""
+    text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if lines else text.replace("\n", "\\n")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(names: Iterable[str], limit: int = 4) -> str:
+    items = list(names)
+    if len(items) > limit:
+        return f"{', '.join(items[:limit])} and {len(items) - limit:,} more"
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return "0" if value == 0 else f"{value:.1e}" if math.isfinite(value) else str(value)
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share == 0 or 0.1 <= share <= 0.99 or share >= 1 else f"{share * 100:.3g}%"
+
+
+def dims(shape: Sequence[object] | None) -> str:
+    if shape is None:
+        return "any shape"
+    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def size(nbytes: float) -> str:
+    return f"{nbytes / 2**30:.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:.1f} MiB"
+
+
+def near_miss(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known names, or nothing."""
+    names = list(known)
+    close = difflib.get_close_matches(name, names, n=3) or [n for n in names if name.lower() in n.lower()][:3]
+    quoted = " or ".join(f'"{match}"' for match in close)
+    return f" Did you mean {quoted}?" if close else ""
+
+
+def command(*words: object) -> str:
+    """A shell command in which every word stays one word."""
+    return shlex.join(str(word) for word in words)
