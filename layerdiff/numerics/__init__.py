@@ -1,0 +1,1 @@
+"""Statistics, rounding and operators on NumPy arrays. Knows no file and no runtime."""

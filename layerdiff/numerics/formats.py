@@ -1,0 +1,98 @@
+"""Floating-point formats: rounding to them, and reading them off values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    bits: int  # of the significand, the hidden one included
+    largest: float
+    smallest: float  # normal; below it a kernel may flush to zero
+
+    @property
+    def unit(self) -> float:
+        """The largest relative error of one rounding to nearest."""
+        return 2.0**-self.bits
+
+
+FP32 = Format("fp32", 24, FLOAT32_MAX, 2.0**-126)
+TF32 = Format("tf32", 11, FLOAT32_MAX, 2.0**-126)
+FP16 = Format("fp16", 11, 65504.0, 2.0**-14)
+BF16 = Format("bf16", 8, 3.3895313892515355e38, 2.0**-126)
+FORMATS = {fmt.name: fmt for fmt in (FP32, TF32, FP16, BF16)}
+DTYPES: dict[str, np.dtype[Any]] = {"fp16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16)}
+
+# FP16 ranks below TF32, whose significand it shares, for its range.
+COARSENESS = {"fp32": 0, "tf32": 1, "fp16": 2, "bf16": 3, "fp8": 4, "int8": 4}
+
+
+def is_float(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return dtype is not None and "float" in dtype.type.__name__
+
+
+def is_wide(value: Any) -> bool:
+    """A float of 16 bits or more. Narrower ones are quantized values, judged in steps."""
+    return is_float(value) and value.dtype.itemsize > 1
+
+
+def widen(value: Any) -> Any:
+    return np.asarray(value, np.float64) if is_wide(value) else value
+
+
+def round_to(values: Array, fmt: Format, mode: str = "even") -> Array:
+    """Round as hardware does. `mode` is `even`, `away`, `zero`, or `clamp`: even, stopping at the largest value."""
+    with np.errstate(all="ignore"):
+        single = np.asarray(values, np.float32)
+        if fmt is FP32:
+            return single
+        if mode == "clamp":
+            single = np.where(np.isfinite(single), np.clip(single, -fmt.largest, fmt.largest), single)
+        if fmt is FP16:
+            return single.astype(np.float16).astype(np.float32)
+        dropped = FP32.bits - fmt.bits
+        bits = single.view(np.uint32)
+        if mode == "away":
+            bits = bits + np.uint32(1 << (dropped - 1))
+        elif mode != "zero":
+            bits = bits + (np.uint32((1 << (dropped - 1)) - 1) + ((bits >> np.uint32(dropped)) & np.uint32(1)))
+        rounded = np.asarray(bits & np.uint32(0xFFFFFFFF ^ ((1 << dropped) - 1))).view(np.float32)
+        return np.where(np.isnan(single), single, rounded)
+
+
+def storage(values: Array) -> list[Format]:
+    """The 16-bit formats that hold every one of these values, coarsest first."""
+    for name, dtype in DTYPES.items():
+        if values.dtype == dtype:
+            return [FORMATS[name]]
+    with np.errstate(over="ignore"):
+        flat = np.asarray(values, np.float32).reshape(-1)
+    for part in (flat[:: max(1, flat.size // 61)], flat):
+        finite = part if np.isfinite(part).all() else part[np.isfinite(part)]
+        used = int(np.bitwise_or.reduce(finite.view(np.uint32)))
+        if used & 0x1FFF:
+            return []
+    in_range = not finite.size or max(finite.max(), -finite.min()) <= FP16.largest
+    return [fmt for fmt, fits in ((BF16, not used & 0xFFFF), (FP16, in_range)) if fits]
+
+
+def varied(values: Array, least: int = 8) -> bool:
+    """Whether there are enough different values for their storage format to be no accident."""
+    flat = values.reshape(-1)
+    return any(np.unique(part.astype(np.float32)).size > least for part in (flat[:256], flat[:: 1 + flat.size // 4099]))
+
+
+def whole(values: Array) -> bool:
+    return bool(np.array_equal(values, np.rint(values)))
+
+
+def coarsest(names: Any) -> Format:
+    return FORMATS[max((name for name in names if name in FORMATS), key=COARSENESS.__getitem__, default="fp32")]

@@ -1,0 +1,116 @@
+"""Elementwise arithmetic and activations."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from layerdiff.numerics.formats import Array
+from layerdiff.numerics.ops.base import Algorithm, Call, Computed, Kernel, Unsupported
+
+FAST_TANH = 2.0**-11  # the error of the tanh instruction of NVIDIA GPUs
+_NUDGE = 2.0**-20
+
+
+def _gelu(x: Array, call: Call) -> Array:
+    if call.get("approximate") == "tanh":
+        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * special.ndtr(x)
+
+
+def _elu(x: Array, alpha: float) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
+
+
+# Each curve with the absolute part of its error, in units: kernels build these from terms near 1 that cancel.
+_CURVES: dict[str, tuple[Callable[[Array, Call], Array], float]] = {
+    "Exp": (lambda x, _: np.exp(x), 0),
+    "Log": (lambda x, _: np.log(x), 1),
+    "Sin": (lambda x, _: np.sin(x), 1),
+    "Cos": (lambda x, _: np.cos(x), 1),
+    "Erf": (lambda x, _: special.erf(x), 0.5),
+    "Tanh": (lambda x, _: np.tanh(x), 0.5),
+    "Sigmoid": (lambda x, _: special.expit(x), 0.5),
+    "Softplus": (lambda x, _: np.logaddexp(x, 0), 1),
+    "Softsign": (lambda x, _: x / (1 + np.abs(x)), 0),
+    "Elu": (lambda x, call: _elu(x, call.get("alpha", 1.0)), 1),
+    "Selu": (lambda x, call: call.get("gamma", 1.05070102) * _elu(x, call.get("alpha", 1.67326319)), 2),
+    "HardSigmoid": (lambda x, call: np.clip(call.get("alpha", 0.2) * x + call.get("beta", 0.5), 0, 1), 0.5),
+    "HardSwish": (lambda x, _: x * np.clip(x / 6 + 0.5, 0, 1), 0.5),
+    "Mish": (lambda x, _: x * np.tanh(np.logaddexp(x, 0)), 1),
+    "Gelu": (_gelu, 0.5),
+}
+_GATED = {"Gelu", "HardSwish", "Mish"}  # x times such a curve
+_THROUGH_TANH = {"Tanh", "Sigmoid", "Mish"}
+
+
+def _curve(call: Call) -> Computed:
+    (x,) = call.inputs
+    function, absolute = _CURVES[call.op]
+    y = function(x, call)
+
+    def scale() -> Array | float:
+        return np.abs(x) if call.op in _GATED else 1.0
+
+    def spread() -> Array:
+        return np.abs(y) + np.abs(function(x * (1 + _NUDGE), call) - y) / _NUDGE + absolute * scale()
+
+    algorithms = []
+    if call.op in _THROUGH_TANH or call.get("approximate") == "tanh":
+        reach = (lambda: np.abs(y)) if call.op == "Tanh" else scale
+        algorithms.append(Algorithm("fast tanh", lambda u: u * spread() + FAST_TANH / 2 * reach(), on_cpu=False))
+    if call.op in ("Exp", "Softplus", "Elu", "Selu", "Erf", "Log", "Sin", "Cos"):
+        algorithms.append(Algorithm(f"fast {call.op.lower()}", lambda u: (u + 2.0**-18) * spread()))
+    return Computed([y], spread, algorithms=algorithms)
+
+
+def _operands(call: Call) -> list[Array]:
+    if "axis" in call.attributes:  # broadcasting before opset 7
+        raise Unsupported
+    return list(call.inputs)
+
+
+def _sum(call: Call) -> Computed:
+    terms = _operands(call)
+    y = functools.reduce(np.subtract if call.op == "Sub" else np.add, terms)
+    share = len(terms) if call.op == "Mean" else 1
+    return Computed([y / share if share > 1 else y], lambda: sum(map(np.abs, terms), np.zeros(y.shape)) / share)
+
+
+def _scaled(function: Callable[..., Array]) -> Kernel:
+    def kernel(call: Call) -> Computed:
+        y = function(*_operands(call))
+        return Computed([y], lambda: 2 * np.abs(y))
+
+    return kernel
+
+
+def _power(call: Call) -> Computed:
+    x, exponent = _operands(call)
+    y = x * x if exponent.shape == () and exponent == 2 else np.power(x, exponent)
+
+    def spread() -> Array:  # kernels compute exp(exponent * log(x))
+        return np.abs(y) * (1 + np.abs(exponent) * (1 + np.abs(np.log(np.where(x == 0, 1, np.abs(x))))))
+
+    return Computed([y], spread)
+
+
+def _leaky(call: Call) -> Computed:
+    x = call.inputs[0]
+    y = np.where(x < 0, x * call.get("alpha", 0.01), x)
+    return Computed([y], lambda: 2 * np.abs(y))
+
+
+KERNELS: dict[str, Kernel] = {
+    **dict.fromkeys(_CURVES, _curve),
+    **dict.fromkeys(("Add", "Sub", "Sum", "Mean"), _sum),
+    "Mul": _scaled(np.multiply),
+    "Div": _scaled(np.divide),
+    "Sqrt": _scaled(np.sqrt),
+    "Reciprocal": _scaled(np.reciprocal),
+    "Pow": _power,
+    "LeakyRelu": _leaky,
+    "Relu": lambda call: Computed([np.maximum(call.inputs[0], 0)]),
+}

@@ -1,0 +1,127 @@
+"""Matrix products and convolutions."""
+
+import functools
+import math
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+
+from layerdiff.numerics.formats import Array
+from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.windows import Windows
+
+
+def _bilinear(
+    multiply: Callable[[Array, Array], Array], a: Array, b: Array, bias: Array | None, terms: int
+) -> Computed:
+    """Independent roundings of the products add in squares, so their spread is the root of the summed squares."""
+    y = multiply(a, b)
+    if bias is not None:
+        y = y + bias
+
+    @functools.cache
+    def spread() -> Array:
+        total = np.sqrt(np.abs(multiply(a * a, b * b))) + np.abs(y)
+        return total if bias is None else total + np.abs(bias)
+
+    # Tensor cores add groups of products with truncation, so their error grows with the length, not its root.
+    drift = Algorithm("long sum", lambda u: (u + terms * FP32_UNIT / 64) * spread(), on_cpu=True)
+    return Computed([y], spread, terms=terms, peak=lambda: 2 * spread(), algorithms=[drift])
+
+
+def _flat_matmul(a: Array, b: Array) -> Array:
+    if a.ndim > 2 and b.ndim == 2 and a.size:  # one large product beats a batch of small ones
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
+    return np.asarray(a @ b)
+
+
+def _matmul(call: Call) -> Computed:
+    a, b = call.inputs
+    return _bilinear(_flat_matmul, a, b, None, a.shape[-1])
+
+
+def _gemm(call: Call) -> Computed:
+    a, b, c = call.inputs[0], call.inputs[1], call.optional(2)
+    a, b = a.T if call.get("transA") else a, b.T if call.get("transB") else b
+    alpha = call.get("alpha", 1.0)
+    bias = None if c is None else c * call.get("beta", 1.0)
+    return _bilinear(np.matmul, a if alpha == 1 else a * alpha, b, bias, a.shape[-1])
+
+
+def _einsum(call: Call) -> Computed:
+    if len(call.inputs) != 2:
+        raise Unsupported
+    a, b = call.inputs
+    equation = call.get("equation").replace(" ", "")
+    terms = np.einsum(equation, np.ones_like(a), np.ones_like(b), optimize=True)
+    return _bilinear(lambda p, q: np.einsum(equation, p, q, optimize=True), a, b, None, int(terms.max(initial=1)))
+
+
+def _channel_bias(call: Call) -> Array | None:
+    bias = call.optional(2)
+    return None if bias is None else bias.reshape(-1, *[1] * (call.inputs[0].ndim - 2))
+
+
+def _conv(call: Call) -> Computed:
+    x, w = call.inputs[:2]
+    groups = call.get("group", 1)
+    windows = Windows(call, x.shape[2:], w.shape[2:])
+
+    def convolve(images: Array, filters: Array) -> Array:
+        rows = filters.reshape(groups, len(filters) // groups, -1)
+        y = np.empty((len(images), len(filters), *windows.counts))
+        for image, out in zip(images, y, strict=True):
+            taps = [tap[0] for tap in windows.taps(image[None])]
+            band = max(1, (1 << 21) // max(1, taps[0][:, 0].size * len(taps)))  # bounds the unfolded copy
+            for top in range(0, windows.counts[0], band):
+                columns = np.stack([tap[:, top : top + band] for tap in taps], axis=1)
+                part = out[:, top : top + band]
+                part[...] = (rows @ columns.reshape(groups, rows.shape[-1], -1)).reshape(part.shape)
+        return y
+
+    result = _bilinear(convolve, x, w, _channel_bias(call), math.prod(w.shape[1:]))
+    spread = result.spread
+    if spread and max(w.shape[2:]) > 1 and w.shape[1] > 1 and set(windows.strides) == set(windows.dilations) == {1}:
+
+        def transformed(unit: float) -> Array:
+            # The transforms mix a whole tile, so a quiet pixel takes on the error of its loud neighbours.
+            loud = np.sqrt(np.mean(spread() ** 2, axis=tuple(range(2, x.ndim)), keepdims=True))
+            return (2 * unit + 8 * FP32_UNIT) * (spread() + loud)
+
+        result.algorithms.append(Algorithm("Winograd or FFT", transformed, on_cpu=False))
+    return result
+
+
+def _conv_transpose(call: Call) -> Computed:
+    x, w = call.inputs[:2]
+    if call.get("output_shape") or call.get("auto_pad", "NOTSET").startswith("SAME"):
+        raise Unsupported
+    rank, groups = x.ndim - 2, call.get("group", 1)
+    strides, dilations = call.get("strides") or [1] * rank, call.get("dilations") or [1] * rank
+    pads, extra = call.get("pads") or [0] * 2 * rank, call.get("output_padding") or [0] * rank
+    full = [
+        (size - 1) * stride + (width - 1) * dilation + 1 + more
+        for size, stride, width, dilation, more in zip(x.shape[2:], strides, w.shape[2:], dilations, extra, strict=True)
+    ]
+
+    def scatter(images: Array, filters: Array) -> Array:
+        y = np.zeros((len(x), w.shape[1] * groups, *full))
+        flat = images.reshape(len(x), groups, x.shape[1] // groups, -1)
+        for offsets in product(*map(range, w.shape[2:])):
+            tap = filters[(..., *offsets)].reshape(groups, -1, w.shape[1]).transpose(0, 2, 1)
+            steps = zip(offsets, dilations, strides, x.shape[2:], strict=True)
+            target = y[(..., *(slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in steps))]
+            target += (np.ascontiguousarray(tap) @ flat).reshape(target.shape)
+        return y[(..., *(slice(pads[axis], full[axis] - pads[axis + rank]) for axis in range(rank)))]
+
+    return _bilinear(scatter, x, w, _channel_bias(call), len(w) // groups * math.prod(w.shape[2:]))
+
+
+KERNELS: dict[str, Kernel] = {
+    "MatMul": _matmul,
+    "Gemm": _gemm,
+    "Einsum": _einsum,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+}

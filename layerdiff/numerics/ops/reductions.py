@@ -1,0 +1,155 @@
+"""Sums, pooling, softmax and normalization."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from layerdiff.numerics.formats import FP32, Array
+from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.windows import Windows
+
+
+def _summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array | int) -> Computed:
+    y = np.asarray(add(x) / divisor)
+
+    @functools.cache
+    def spread() -> Array:
+        return np.sqrt(add(x * x)) / divisor + 2 * np.abs(y)
+
+    def peak() -> Array:
+        return add(np.abs(x))
+
+    drift = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * peak() / divisor)
+    return Computed([y], spread, terms=terms, peak=peak, algorithms=[drift])
+
+
+def _reduce(call: Call) -> Computed:
+    x = call.inputs[0]
+    listed = call.get("axes", call.optional(1))
+    axes = tuple(int(axis) for axis in np.ravel([] if listed is None else listed))
+    if call.op == "GlobalAveragePool":
+        axes = tuple(range(2, x.ndim))
+    elif not axes and not call.get("noop_with_empty_axes"):
+        axes = tuple(range(x.ndim))
+    terms, keep = math.prod(x.shape[axis] for axis in axes), bool(call.get("keepdims", 1))
+    return _summed(lambda v: v.sum(axes, keepdims=keep), x, terms, 1 if call.op == "ReduceSum" else terms)
+
+
+def _average_pool(call: Call) -> Computed:
+    x = call.inputs[0]
+    windows = Windows(call, x.shape[2:], call.get("kernel_shape"))
+
+    def add(values: Array, fill: float = 0.0) -> Array:
+        return functools.reduce(np.add, windows.taps(values, fill))
+
+    counts = add(np.ones((1, 1, *x.shape[2:])), float(call.get("count_include_pad", 0)))
+    return _summed(add, x, math.prod(windows.kernel), counts)
+
+
+def _max_pool(call: Call) -> Computed:
+    if call.outputs > 1:
+        raise Unsupported
+    x = call.inputs[0]
+    windows = Windows(call, x.shape[2:], call.get("kernel_shape"))
+    return Computed([functools.reduce(np.maximum, windows.taps(x, -np.inf, -np.inf))])
+
+
+def _softmax(call: Call) -> Computed:
+    x = call.inputs[0]
+    axis = call.get("axis", -1 if call.opset >= 13 else 1) % x.ndim
+    axes = (axis,) if call.opset >= 13 else tuple(range(axis, x.ndim))
+    shifted = x - x.max(axes, keepdims=True)
+    p = np.exp(shifted)
+    total = p.sum(axes, keepdims=True)
+    p /= total
+    y = p if call.op == "Softmax" else shifted - np.log(total)
+
+    def spread() -> Array:
+        size = np.abs(x)
+        if call.op == "Softmax":
+            size[p == 0] = 0  # a masked position stays zero however its score is rounded
+        size += 2 + np.nansum(p * size, axes, keepdims=True)
+        return p * size if call.op == "Softmax" else size + np.abs(y)
+
+    return Computed([y], spread, terms=math.prod(x.shape[axis] for axis in axes))
+
+
+def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: Array | float) -> Computed:
+    """`x` may be a regrouped view of the input; `gain` and `bias` apply to the input's own shape."""
+    shape = call.inputs[0].shape
+    mean = 0.0 if call.op == "RMSNormalization" else x.mean(axes, keepdims=True)
+    unit = x - mean
+    variance = np.mean(unit * unit, axes, keepdims=True)
+    deviation = np.sqrt(variance + call.get("epsilon", 1e-5))
+    unit /= deviation
+    terms = math.prod(x.shape[axis] for axis in axes)
+
+    def in_output(values: Array) -> Array:
+        return np.broadcast_to(values, x.shape).reshape(shape)
+
+    def spread() -> Array:
+        return in_output((np.abs(x) + np.abs(mean)) / deviation + 2 * np.abs(unit) + 0.25) * np.abs(gain) + np.abs(bias)
+
+    def one_pass(u: float) -> Array:  # E[x*x] - E[x]*E[x] cancels
+        lost = FP32_UNIT * (1 + math.sqrt(terms) / 8) * (mean**2 + variance) / deviation**2
+        return u * spread() + in_output(lost * np.abs(unit)) * np.abs(gain)
+
+    return Computed(
+        [in_output(unit) * gain + bias],
+        spread,
+        terms=terms,
+        peak=lambda: in_output(np.sum(x * x, axes, keepdims=True)),
+        flooded=bias,
+        algorithms=[Algorithm("one-pass variance", one_pass)],
+    )
+
+
+def _layer_norm(call: Call) -> Computed:
+    if call.outputs > 1:
+        raise Unsupported
+    x, bias = call.inputs[0], call.optional(2)
+    axes = tuple(range(call.get("axis", -1) % x.ndim, x.ndim))
+    return _normalize(call, x, axes, call.inputs[1], 0.0 if bias is None else bias)
+
+
+def _per_channel(values: Array, like: Array) -> Array:
+    return np.repeat(values, like.shape[1] // values.size).reshape(-1, *[1] * (like.ndim - 2))
+
+
+def _group_norm(call: Call) -> Computed:
+    x, gain, bias = call.inputs
+    grouped = x.reshape(len(x), call.get("num_groups", x.shape[1]), -1)
+    return _normalize(call, grouped, (2,), _per_channel(gain, x), _per_channel(bias, x))
+
+
+def _batch_norm(call: Call) -> Computed:
+    if call.outputs > 1 or call.get("training_mode"):
+        raise Unsupported
+    x = call.inputs[0]
+    gain, bias, mean, variance = (_per_channel(values, x) for values in call.inputs[1:])
+    factor = gain / np.sqrt(variance + call.get("epsilon", 1e-5))
+    return Computed(
+        [(x - mean) * factor + bias], lambda: 2 * (np.abs(x) + np.abs(mean)) * np.abs(factor) + np.abs(bias)
+    )
+
+
+def _response_norm(call: Call) -> Computed:
+    x, size = call.inputs[0], call.get("size")
+    padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    total = sum(padded[:, start : start + x.shape[1]] for start in range(size))
+    y = x / (call.get("bias", 1.0) + call.get("alpha", 1e-4) / size * total) ** call.get("beta", 0.75)
+    return Computed([y], lambda: 4 * np.abs(y), terms=size, peak=lambda: total, flooded=0.0)
+
+
+KERNELS: dict[str, Kernel] = {
+    **dict.fromkeys(("ReduceSum", "ReduceMean", "GlobalAveragePool"), _reduce),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_norm),
+    **dict.fromkeys(("InstanceNormalization", "GroupNormalization"), _group_norm),
+    "AveragePool": _average_pool,
+    "MaxPool": _max_pool,
+    "BatchNormalization": _batch_norm,
+    "LRN": _response_norm,
+}

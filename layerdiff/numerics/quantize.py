@@ -1,0 +1,100 @@
+"""Quantization grids, and what putting values on one costs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from layerdiff.numerics.formats import Array, is_float
+from layerdiff.numerics.stats import squares
+
+INT8_LIMIT = 127
+
+
+def symmetric(values: Array, step: float) -> Array:
+    return np.clip(np.rint(values / step), -INT8_LIMIT - 1, INT8_LIMIT) * step if step else values
+
+
+def grid_step(values: Array) -> float | None:
+    """The step of the symmetric INT8 grid that all of these values lie on, if they clearly do."""
+    levels = np.unique(values.astype(np.float64))
+    if not 6 <= levels.size <= 2 * INT8_LIMIT + 2 or not np.isfinite(levels).all():
+        return None
+    largest, closest = np.abs(levels).max(), np.diff(levels).min()
+    for parts in (1, 2, 3):  # few values may miss every pair of neighbours
+        top = round(largest / closest * parts)
+        if 0 < top <= INT8_LIMIT + 1:
+            codes = levels / (step := largest / top)
+            if np.abs(codes - np.rint(codes)).max() < 2e-3:
+                return float(step)
+    return None
+
+
+@dataclass
+class Grid:
+    """A quantizer's parameters, shaped to broadcast against its tensor."""
+
+    scale: Array
+    zero: Array
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def along(
+        cls, scale: Array, zero: Array, dtype: np.dtype[Any], shape: tuple[int, ...], axis: int, block: int
+    ) -> "Grid":
+        def spread(values: Array) -> Array:
+            values = values.astype(np.float64)
+            if values.size == 1:
+                return values.reshape(())
+            if block:
+                return np.repeat(values, block, axis).take(range(shape[axis]), axis)
+            return values.reshape([-1] + [1] * (len(shape) - 1 - axis % len(shape)))
+
+        return cls(spread(scale), spread(zero), dtype)
+
+    @classmethod
+    def dynamic(cls, values: Array) -> "Grid":
+        """The grid that DynamicQuantizeLinear gives these values."""
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        scale = (high - low) / 255 or 1.0
+        return cls(np.array(scale), np.rint(np.array(-low / scale)), np.dtype(np.uint8))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        info = (ml_dtypes.finfo if is_float(np.zeros((), self.dtype)) else ml_dtypes.iinfo)(self.dtype)
+        return float(info.min), float(info.max)
+
+    def codes(self, values: Array) -> Array:
+        """Not yet rounded or clipped."""
+        return values / self.scale + self.zero
+
+    def restore(self, codes: Array) -> Array:
+        return (codes.astype(np.float64) - self.zero) * self.scale
+
+    def apply(self, values: Array) -> Array:
+        clipped = np.clip(self.codes(values), *self.limits)
+        return self.restore(clipped.astype(self.dtype) if is_float(np.zeros((), self.dtype)) else np.rint(clipped))
+
+
+class Loss:
+    """Signal to noise, clipping and use of the range, over samples."""
+
+    def __init__(self) -> None:
+        self.signal = self.noise = self.used = 0.0
+        self.clipped = self.count = 0
+
+    def add(self, values: Array, quantized: Array, grid: Grid) -> None:
+        low, high = grid.limits
+        codes = grid.codes(values)
+        self.signal += squares(values)
+        self.noise += squares(quantized - values)
+        self.clipped += int(np.count_nonzero((codes < low - 0.5) | (codes > high + 0.5)))
+        self.count += values.size
+        if values.size:
+            self.used = max(self.used, float(min(codes.max(), high) - max(codes.min(), low)) / (high - low))
+
+    @property
+    def decibels(self) -> float:
+        return 10 * math.log10(self.signal / self.noise) if self.signal and self.noise else math.inf
