@@ -1,0 +1,1 @@
+"""Input and output files, and the tensor store on disk."""

@@ -1,0 +1,161 @@
+"""Saved outputs: Polygraphy's JSON, trtexec's JSON and raw files, and NumPy's files."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layerdiff.core.errors import InputError
+from layerdiff.core.text import dims, listing
+from layerdiff.data import decode
+from layerdiff.data.files import entries, safe_name
+from layerdiff.data.spec import Spec
+from layerdiff.data.store import Store, dtype_named
+from layerdiff.numerics.formats import BF16, FP16, Array, is_float, round_to
+
+PRINTED = 5e-6  # trtexec prints six significant digits
+_RAW_NAME = re.compile(r"(.*)\.(input|output)\.((?:\d+\.)*)\.?([A-Za-z]\w*)")
+_RAW_TYPES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
+_RAW_TYPES |= {name: name for name in ("bfloat16", "int8", "uint8", "int32", "int64", "bool")}
+
+
+@dataclass
+class SavedOutputs:
+    store: Store
+    runner: str | None
+    resolution: float
+
+
+class _Reader:
+    def __init__(self, specs: Callable[[], Mapping[str, Spec]], side: str) -> None:
+        self.specs, self.side = specs, side
+        self.runner: str | None = None
+        self.resolution = 0.0
+
+    def samples(self, path: Path, nested: bool = False) -> Iterator[dict[str, Array]]:
+        if path.is_dir():
+            files = entries(path)
+            if loose := [file for file in files if file.suffix.lower() in (".npy", ".raw", ".bin")]:
+                yield self._loose(loose)
+            elif not nested:
+                for file in files:
+                    if file.is_dir() or file.suffix.lower() in (".json", ".npz"):
+                        yield from self.samples(file, nested=True)
+        elif (kind := decode.kind(path)) == "json":
+            for document in decode.json_documents(path):
+                yield from self._document(document, path)
+        elif kind == "pb":
+            yield dict([decode.onnx_tensor(path)])
+        else:
+            yield {name or path.stem: array for name, array in decode.numpy_arrays(path)}
+
+    def _document(self, document: Any, path: Path) -> Iterator[dict[str, Array]]:
+        if isinstance(document, dict) and "lst" in document:
+            document = self._iterations(document["lst"], path)
+        items = document if isinstance(document, list) else [document]
+        if not all(isinstance(item, dict) for item in items):
+            raise InputError(f"{path} holds no named outputs. Save them with `polygraphy run --save-outputs`.")
+        if items and all({"name", "dimensions", "values"} <= item.keys() for item in items):
+            self.runner, self.resolution = "trtexec", PRINTED
+            yield {str(item["name"]): self._printed(item, path) for item in items}
+            return
+        if any("Layers" in item for item in items):
+            raise InputError(f"{path} describes an engine and holds no outputs. Read it with `layerdiff inspect`.")
+        for item in items:
+            tensors = item["outputs"] if isinstance(item.get("outputs"), dict) else item
+            yield {name: decode.from_lists(value, f'"{name}" in {path}') for name, value in tensors.items()}
+
+    def _iterations(self, runners: Any, path: Path) -> Any:
+        try:
+            by_name = {str(name): iterations for name, iterations in runners}
+        except (TypeError, ValueError):
+            raise InputError(f"{path} is not laid out as Polygraphy saves outputs. Save it again.") from None
+        names = list(by_name)
+        if len(names) > 1:
+            names = [name for name in names if name.startswith("trt") == (self.side == "candidate")]
+        if len(names) != 1:
+            held = listing(by_name) or "no runner"
+            raise InputError(
+                f"{path} holds the outputs of {held}, so the {self.side} is unclear. Save one runner alone."
+            )
+        self.runner = names[0]
+        return by_name[self.runner]
+
+    def _printed(self, item: dict[str, Any], path: Path) -> Array:
+        label = f'"{item["name"]}" in {path}'
+        values = decode.from_lists(item["values"], label)
+        shape = [int(size) for size in re.findall(r"-?\d+", str(item["dimensions"]))]
+        try:
+            values = values.astype(np.float64).reshape(shape)
+        except ValueError:
+            raise InputError(f"{label} has {values.size} values for {dims(shape)}. Export it again.") from None
+        spec = self.specs().get(str(item["name"]))
+        if spec and spec.dtype is not None and spec.dtype.kind in "iub":
+            return np.asarray(item["values"]).astype(spec.dtype).reshape(shape)
+        with np.errstate(all="ignore"):
+            for fmt in (BF16, FP16):  # six digits are enough to restore a 16-bit value
+                snapped = round_to(values, fmt)
+                if not (np.abs(snapped - values) > PRINTED * 1.01 * np.abs(values)).any():
+                    return snapped
+            return values.astype(np.float32)
+
+    def _loose(self, files: list[Path]) -> dict[str, Array]:
+        """One file for each tensor. Two names that give one file name are both left out."""
+        specs = self.specs()
+        by_file: dict[str, str] = {}
+        for name in specs:
+            by_file[safe_name(name)] = "" if safe_name(name) in by_file else name
+        sample = {}
+        for file in files:
+            described = _RAW_NAME.fullmatch(file.stem) if file.suffix.lower() != ".npy" else None
+            stem = described[1] if described else file.stem
+            name = stem if stem in specs else by_file.get(stem, stem)
+            if file.suffix.lower() == ".npy":
+                sample[name] = next(decode.numpy_arrays(file))[1]
+            elif described and described[2] == "output" and described[4].lower() in _RAW_TYPES:
+                shape = tuple(int(size) for size in re.findall(r"\d+", described[3]))
+                sample[name] = _raw(file, Spec(name, dtype_named(_RAW_TYPES[described[4].lower()]), shape))
+            elif not described and name in specs:
+                sample[name] = _raw(file, specs[name])
+        sample.pop("", None)
+        return sample
+
+
+def _raw(file: Path, spec: Spec) -> Array:
+    sizes = [size if isinstance(size, int) else -1 for size in spec.shape or ()]
+    if spec.dtype is None or spec.shape is None or sizes.count(-1) > 1:
+        raise InputError(f"The model does not tell the type and shape of {file}. Save it as .npy.")
+    data = file.read_bytes()
+    dtype = spec.dtype
+    if dtype == np.int64 and len(data) == 4 * math.prod(sizes):  # TensorRT before 10 has no int64
+        dtype = np.dtype(np.int32)
+    try:
+        return np.frombuffer(data, dtype).reshape(sizes)
+    except ValueError:
+        raise InputError(f"{file} has {len(data)} bytes, which do not make {spec}. Dump it again.") from None
+
+
+def read_outputs(path: Path, folder: Path, specs: Callable[[], Mapping[str, Spec]], side: str) -> SavedOutputs:
+    """Copy saved outputs into a store. `specs` gives the model's tensors, for formats that need them."""
+    reader = _Reader(specs, side)
+
+    def checked() -> Iterator[list[tuple[str, Array]]]:
+        first: set[str] | None = None
+        for sample in reader.samples(path):
+            first = set(sample) if first is None else first
+            if odd := sorted(first ^ set(sample)):
+                raise InputError(f'{path} has "{odd[0]}" in some samples only. Save the same tensors for each.')
+            arrays = {name: decode.from_lists(value, f'"{name}" in {path}') for name, value in sample.items()}
+            for name, array in arrays.items():
+                if array.dtype.kind not in "biucUS" and not is_float(array):
+                    raise InputError(f'"{name}" in {path} has the type {array.dtype}. Save it as float32.')
+            yield list(arrays.items())
+
+    store = Store.write(folder, checked())
+    if not store.names:
+        raise InputError(f"{path} holds no outputs. Save them with `polygraphy run --save-outputs`, or as .npz.")
+    return SavedOutputs(store, reader.runner, reader.resolution)

@@ -1,0 +1,101 @@
+"""Tensors on disk: one file for each sample, read back a tensor at a time."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from layerdiff.numerics.formats import Array
+
+_ALIGNMENT = 64
+_MAP_FROM = 1 << 16
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def as_array(value: Any) -> Array:
+    """A tensor as it is; a sequence or a map as its elements end to end; an absent optional as nothing."""
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list):
+        parts = [as_array(item).reshape(-1) for item in value]
+        return np.concatenate([part for part in parts if part.size] or [np.zeros(0, np.float32)])
+    array = np.zeros(0, np.float32) if value is None else np.asarray(value)
+    return array.astype(str) if array.dtype.kind == "O" else array
+
+
+def read_array(path: Path, offset: int, dtype: np.dtype[Any], shape: Iterable[int]) -> Array:
+    """Large arrays are mapped, so their memory goes back when the last view of them does."""
+    shape = tuple(shape)
+    nbytes = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+    if not nbytes:
+        return np.zeros(shape, dtype)
+    if nbytes >= _MAP_FROM:
+        return np.asarray(np.memmap(path, np.uint8, "r", offset, (nbytes,))).view(dtype).reshape(shape)
+    with open(path, "rb", buffering=0) as file:
+        file.seek(offset)
+        return np.frombuffer(file.read(nbytes), dtype).reshape(shape)
+
+
+class Store:
+    """Named tensors for a number of samples. Only the index is held in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._index: list[dict[str, list[Any]]] = []
+
+    @classmethod
+    def write(cls, folder: Path, samples: Iterable[Iterable[tuple[str, Any]]]) -> "Store":
+        store = cls(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, tensors in enumerate(samples):
+            entries = {}
+            with open(folder / f"{number}.bin", "wb") as file:
+                for name, value in tensors:
+                    array = as_array(value)
+                    file.write(bytes(-file.tell() % _ALIGNMENT))
+                    dtype = array.dtype.str if array.dtype.kind in "US" else array.dtype.name
+                    entries[name] = [file.tell(), dtype, list(array.shape)]
+                    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            store._append(entries)
+        (folder / "index.json").write_text(json.dumps(store._index), encoding="utf-8")
+        return store
+
+    @classmethod
+    def open(cls, folder: Path) -> "Store":
+        store = cls(folder)
+        for entries in json.loads((folder / "index.json").read_text(encoding="utf-8")):
+            store._append(entries)
+        return store
+
+    def _append(self, entries: dict[str, list[Any]]) -> None:
+        # Samples of one shape share one index, so that more of them cost no more memory.
+        self._index.append(self._index[-1] if self._index and self._index[-1] == entries else entries)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._index) and name in self._index[0]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._index[0]) if self._index else []
+
+    def shape(self, name: str, sample: int = 0) -> tuple[int, ...]:
+        return tuple(self._index[sample][name][2])
+
+    def nbytes(self, name: str, sample: int = 0) -> int:
+        return int(np.prod(self.shape(name, sample))) * dtype_named(self._index[sample][name][1]).itemsize
+
+    def get(self, name: str, sample: int = 0) -> Array:
+        offset, dtype, shape = self._index[sample][name]
+        return read_array(self.folder / f"{sample}.bin", offset, dtype_named(dtype), shape)
+
+    def sample(self, sample: int) -> dict[str, Array]:
+        return {name: self.get(name, sample) for name in self._index[sample]}
