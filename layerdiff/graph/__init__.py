@@ -1,0 +1,1 @@
+"""Loading, marking, cutting and retyping ONNX graphs. Runs nothing."""

@@ -1,0 +1,79 @@
+"""Seeded random inputs that a model will accept."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from layerdiff.core.errors import InputError
+from layerdiff.core.options import Shapes
+from layerdiff.core.text import dims, near_miss
+from layerdiff.data.spec import Spec
+from layerdiff.graph.model import Model
+from layerdiff.numerics.formats import Array, is_float
+
+_PASSING = {"Cast", "Reshape", "Unsqueeze", "Squeeze", "Identity", "Flatten", "Slice", "Transpose", "Expand"}
+
+
+def random_samples(model: Model, shapes: Shapes, samples: int, seed: int) -> Iterator[dict[str, Array]]:
+    specs = [spec for spec in model.inputs if not spec.optional]
+    for name in shapes.keys() - {spec.name for spec in specs}:
+        hint = near_miss(name, [spec.name for spec in specs]) or " Name one of its inputs."
+        raise InputError(f'--shapes names "{name}", which {model.label} does not take.{hint}')
+    chosen = _shapes(model, specs, shapes)
+    random = np.random.default_rng(seed)
+    for _ in range(samples):
+        yield {spec.name: _values(model, spec, chosen[spec.name], random) for spec in specs}
+
+
+def _shapes(model: Model, specs: list[Spec], given: Shapes) -> Shapes:
+    """An open first axis is 1; other open axes are 16, or 64 in an image. Axes of one name agree."""
+    named: dict[object, int] = {}
+    for spec in specs:
+        if spec.name in given:
+            if not spec.admits(given[spec.name]):
+                raise InputError(f"--shapes gives {dims(given[spec.name])}, but {model.label} takes {spec}. Match it.")
+            named.update(zip(spec.shape or (), given[spec.name], strict=False))
+        elif spec.shape is None:
+            raise InputError(f'{model.label} does not say what shape "{spec.name}" has. Give --inputs or --shapes.')
+    named.pop(None, None)
+    shapes = dict(given)
+    for spec in specs:
+        sizes = []
+        for axis, size in enumerate(spec.shape or ()):
+            if not isinstance(size, int):
+                image = len(spec.shape or ()) == 4
+                usual = 1 if axis == 0 else 16 if not image else 3 if axis == 1 else 64
+                size = named.setdefault(size, usual) if size else usual
+            sizes.append(size)
+        shapes.setdefault(spec.name, tuple(sizes))
+    return shapes
+
+
+def _values(model: Model, spec: Spec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    if spec.dtype is None or spec.dtype.kind in "OUS":
+        raise InputError(f'Random values cannot be made for "{spec.name}" of {model.label}. Give --inputs.')
+    if "mask" in spec.name.lower():
+        return np.ones(shape, spec.dtype)
+    if is_float(np.zeros((), spec.dtype)):
+        return np.asarray(random.standard_normal(shape)).astype(spec.dtype)
+    limit = _index_limit(model, spec.name)
+    if limit is None and re.search("len|size|shape", spec.name.lower()):
+        return np.ones(shape, spec.dtype)
+    limit = min(limit or (256 if spec.dtype == np.uint8 else 2), 2 ** (8 * spec.dtype.itemsize))
+    return np.asarray(random.integers(0, limit, shape)).astype(spec.dtype)
+
+
+def _index_limit(model: Model, name: str) -> int | None:
+    """The length of the shortest table that this input looks things up in."""
+    limits, pending = [], [name]
+    while pending:
+        name = pending.pop()
+        for node in model.consumers.get(name, ()):
+            if node.op in _PASSING and node.inputs[0] == name:
+                pending += node.writes
+            elif node.op in ("Gather", "GatherElements") and node.inputs[1] == name:
+                shape = model.specs[node.inputs[0]].shape
+                size = shape[node.attributes.get("axis", 0)] if shape else None
+                limits.append(size if isinstance(size, int) else 1)
+    return min(limits, default=None)
