@@ -1,0 +1,136 @@
+"""A process that a runtime may crash or hang in. It imports nothing heavy itself."""
+
+import contextlib
+import importlib
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from layerdiff.core.errors import BackendError, InputError, LayerdiffError, RunFailure
+
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from layerdiff.backends.worker import serve; serve(sys.argv[1])"
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m|\x00")
+_LAST_LINES = 6
+
+
+class Worker:
+    """Calls the functions of one module in a child process, one at a time. A dead child is replaced."""
+
+    def __init__(self, module: str, title: str, timeout: float, environment: Mapping[str, str] | None = None) -> None:
+        self.module, self.title, self.timeout = module, title, timeout
+        self.log = ""  # what the last call printed
+        self._environment = {**os.environ, "PYTHONUNBUFFERED": "1", **(environment or {})}
+        self._lock = threading.Lock()
+        self._closed = False
+        self._start()
+
+    def _start(self) -> None:
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, self.module, *map(os.path.abspath, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            env=self._environment,
+        )
+
+    def call(self, function: str, **arguments: Any) -> Any:
+        with self._lock:
+            if self._closed:
+                raise BackendError(f"{self.title} was stopped.")
+            if self._process.poll() is not None:
+                self._release()
+                self._start()
+            process, began = self._process, time.monotonic()
+            assert process.stdin and process.stdout
+            # A timeout bounds the runtime's work; an interpreter that is still starting has done none.
+            alarm = threading.Timer(self.timeout if function != "describe" else max(self.timeout, 120), process.kill)
+            alarm.daemon = True
+            alarm.start()
+            try:
+                pickle.dump((function, arguments), process.stdin)
+                process.stdin.flush()
+                status, result = pickle.load(process.stdout)
+            except (EOFError, OSError, pickle.UnpicklingError):
+                process.wait()
+                status, result = "hung" if time.monotonic() - began >= self.timeout else "crashed", ""
+            except BaseException:
+                process.kill()  # its answer would otherwise go to the next caller
+                process.wait()
+                raise
+            finally:
+                alarm.cancel()
+            self._output.seek(0)
+            self.log = _COLOURS.sub("", self._output.read().decode(errors="replace"))
+            self._output.truncate(0)
+        if status == "done":
+            return result
+        if status == "explained":
+            raise result
+        raise self._failure(status, result, process.returncode)
+
+    def _failure(self, kind: str, error: str, code: int | None) -> RunFailure:
+        lines = [line.strip()[:400] for line in (*self.log.splitlines(), *error.splitlines()) if line.strip()]
+        words = "\n".join(list(dict.fromkeys(line for line in lines if "[V:" not in line))[-_LAST_LINES:])
+        if kind == "hung":
+            what = f"gave no answer within {self.timeout:g} s and was stopped. Raise --timeout if it was only slow."
+        elif kind == "crashed":
+            how = signal.Signals(-code).name if code and code < 0 else f"exit code {code}"
+            what = f"crashed ({how})." + (" It may have run out of memory: lower --memory." if code == -9 else "")
+        else:
+            what = "failed."
+        quoted = "".join(f"\n  {line}" for line in words.splitlines())
+        return RunFailure(f"{self.title} {what}" + (f" Its last words:{quoted}" if words else ""), kind, words)
+
+    def _release(self) -> None:
+        for stream in (self._process.stdin, self._process.stdout, self._output):
+            with contextlib.suppress(OSError):
+                if stream:
+                    stream.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._process.kill()
+        self._process.wait()
+        with self._lock:
+            self._process.kill()  # in case a call replaced it meanwhile
+            self._process.wait()
+            self._release()
+
+
+def _leave_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def serve(module_name: str) -> None:
+    """The child's side. Runtimes print to standard output, so answers take a private copy of it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    threading.Thread(target=_leave_with, args=(os.getppid(),), daemon=True).start()
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    with contextlib.suppress(Exception):  # a head start; the first call reports any failure
+        importlib.import_module(module_name)
+    while requests.peek(1):
+        function, arguments = pickle.load(requests)
+        answer: tuple[str, Any]
+        try:
+            answer = "done", getattr(importlib.import_module(module_name), function)(**arguments)
+        except LayerdiffError as error:
+            answer = "explained", error
+        except Exception as error:
+            answer = "refused", str(error) or type(error).__name__
+            if isinstance(error, OSError) and (explained := InputError.for_full_disk(error)):
+                answer = "explained", explained
+        pickle.dump(answer, answers)
+        answers.flush()
