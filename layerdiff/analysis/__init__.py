@@ -1,0 +1,1 @@
+"""The method. Everything here returns reports and never prints."""

@@ -1,0 +1,1 @@
+"""`layerdiff bisect`: narrowing a failure down by building again."""

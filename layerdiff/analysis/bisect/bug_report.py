@@ -1,0 +1,133 @@
+"""A reproducer's files, and the run that earns it the name."""
+
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import polygraphy
+
+from layerdiff.analysis.bisect.region import Region
+from layerdiff.analysis.job import Job, Subject
+from layerdiff.backends import trt
+from layerdiff.backends.ort import OnnxRuntime
+from layerdiff.core.errors import InputError
+from layerdiff.core.report import Finding, Report, Reproducer
+from layerdiff.core.text import command, count, printable
+from layerdiff.data.decode import polygraphy_json
+from layerdiff.graph import files
+from layerdiff.numerics.formats import Array
+from layerdiff.numerics.stats import Tally
+from layerdiff.numerics.tolerance import round_down
+
+_POLYGRAPHY = "import sys; from polygraphy.tools._main import main; sys.exit(main())"
+
+
+@dataclass
+class Failing:
+    region: Region
+    expected: dict[str, Array]
+    actual: dict[str, Array]
+
+
+def _runner(subject: Subject, precision: str | None) -> tuple[dict[str, str], list[str]]:
+    """The environment and the flags that make Polygraphy run as this side did."""
+    backend = subject.backend
+    if isinstance(backend, OnnxRuntime):
+        names = [name.removesuffix("ExecutionProvider").lower() for name, _ in backend.providers]
+        return {}, ["--onnxrt", "--providers", *names]
+    environment = {"NVIDIA_TF32_OVERRIDE": "0"} if precision == "fp32" else {}
+    if isinstance(backend, trt.TensorRT) and backend.rtx:
+        return {"POLYGRAPHY_USE_TENSORRT_RTX": "1", **environment}, ["--trt", "--use-gpu"]
+    flags = ["--trt"] + ["--tf32"] * (precision != "fp32")
+    if precision in ("fp16", "bf16"):
+        flagged = not isinstance(backend, trt.TensorRT) or precision in backend.facts["flags"]
+        flags.append(f"--{precision}" if flagged else "--strongly-typed")
+    return environment, flags
+
+
+def write_files(job: Job, subject: Subject, report: Report, finding: Finding, failing: Failing, folder: Path) -> None:
+    backend, region = subject.backend, failing.region
+    live = subject.traits.live and isinstance(backend, OnnxRuntime | trt.TensorRT)
+    environment, flags = _runner(subject, subject.traits.side.precision)
+    arguments = ["run", "model.onnx", *flags, "--load-inputs", "inputs.json"]
+    texts = {"inputs.json": polygraphy_json(region.inputs)}
+    for name, expected in failing.expected.items():
+        tally = Tally().add(failing.actual.get(name, expected), expected)
+        error = max(tally.peaks) if tally.finite else tally.magnitude
+        atol = f"{round_down(error / 2):g}" if error else "0"
+        arguments += ["--load-outputs", "expected.json", "--atol", atol, "--rtol", "0"]
+        arguments += (
+            ["--onnx-outputs", name] if len(region.model.outputs) > 1 and finding.cause != "optimization" else []
+        )
+        texts |= {
+            "expected.json": polygraphy_json(failing.expected, "expected"),
+            "actual.json": polygraphy_json(failing.actual, "actual"),
+        }
+    line = command(*(f"{key}={value}" for key, value in environment.items()), "polygraphy", *arguments)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        files.save(backend.prepared(region.model) if live else region.model, folder / "model.onnx")  # type: ignore[attr-defined]
+        for name, text in texts.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        verified = live and _fails_alone(job, folder, arguments, environment, refusal=not failing.expected)
+        report.reproducer = Reproducer(str(folder), [node.name for node in region.nodes], line, verified)
+        (folder / "README.md").write_text(_text(subject, finding, report.reproducer), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--repro {folder} cannot be written: {error.strerror}. Choose another folder.") from None
+
+
+def _fails_alone(job: Job, folder: Path, arguments: list[str], environment: dict[str, str], refusal: bool) -> bool:
+    job.progress("Running the reproducer without layerdiff")
+    try:
+        result = subprocess.run(
+            [sys.executable, "-c", _POLYGRAPHY, *arguments],
+            cwd=folder,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **environment},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=job.options.timeout,
+        )
+    except subprocess.TimeoutExpired:
+        return False
+    compared = b"Comparing Output" in result.stdout
+    return result.returncode != 0 and (b"Activating" in result.stdout and not compared if refusal else compared)
+
+
+def _text(subject: Subject, finding: Finding, reproducer: Reproducer) -> str:
+    side = subject.traits.side
+    status = (
+        "This command was run, and it fails:" if reproducer.verified else "This command has **not** been seen to fail:"
+    )
+    lines = [
+        f"# {side.title}: a wrong result from {count(len(reproducer.nodes), 'node')}",
+        "",
+        f"    {printable(finding.message)}",
+        "",
+        "## To reproduce",
+        "",
+        status,
+        "",
+        f"    {printable(reproducer.command)}",
+        "",
+        "`model.onnx` is cut from a larger model, and `inputs.json` holds the values that reached it there. If it runs,",
+        "`expected.json` holds the right result and `actual.json` the one that was observed, in Polygraphy's format.",
+        "",
+        "## Versions",
+        "",
+        f"- {side.title}",
+        f"- ONNX {onnx.__version__}, Polygraphy {polygraphy.__version__}",
+        f"- Python {platform.python_version()} on {platform.system()} {platform.machine()}",
+    ]
+    if finding.level:
+        lines += [
+            "",
+            "## Optimizer",
+            "",
+            f"- Lowest failing level: {finding.level}",
+            f"- Right with these off: {', '.join(finding.passes) or 'none found'}",
+        ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,87 @@
+"""Faults that are there only while nobody looks: the marked run is right, and the plain one is not."""
+
+from layerdiff.analysis.evidence import Evidence
+from layerdiff.analysis.findings.case import Case
+from layerdiff.analysis.replay.judgement import Judgement
+from layerdiff.core.report import Finding
+from layerdiff.core.text import figure
+from layerdiff.data.store import Store
+from layerdiff.numerics.formats import FP32, coarsest
+from layerdiff.numerics.ops.base import FP32_UNIT
+
+_DRIFT = 3  # times the marked run's error; less is what any change of kernels does
+
+
+def judge_whole(evidence: Evidence, outputs: Store, name: str) -> Judgement:
+    """One output of an unmarked run, against all that rounding could do to it along the whole model."""
+    sweep = evidence.candidate
+    return sweep.judged([sweep.unit([name], outputs, outputs.names)])[0][name]
+
+
+def find_hidden(case: Case) -> None:
+    evidence = case.evidence
+    job, candidate = evidence.job, evidence.job.candidate
+    plain = candidate.plain
+    if plain is None:
+        case.notes.append(
+            "Only the marked run was saved, and marking can hide a fault in a fusion. "
+            "Give the unmarked model's outputs as --candidate-plain."
+        )
+        return
+    if any(plain is store for store in candidate.trace.stores):
+        return
+    fmt = coarsest(evidence.candidate.assumed.formats)
+    # In batches, each build leaves most fusions alone, so its outputs are no clean baseline.
+    batched = len(candidate.trace.stores) > 1 and not case.findings
+    moved = 0.0
+    for name, total in evidence.outputs.items():
+        marked = evidence.totals.get(name)
+        if name not in plain or marked is None or name not in evidence.candidate.model.producer:
+            continue
+        drift = evidence.tally(name, plain, candidate.trace)
+        moved = max(moved, drift.rel_l2)
+        noise = 4 * FP32_UNIT + candidate.traits.resolution
+        departs = drift.rel_l2 > _DRIFT * marked.rel_l2 + noise
+        departs |= max(drift.peaks) > 2 * _DRIFT * max(marked.peaks) + 4 * noise * marked.magnitude
+        if batched and not job.quantized:
+            departs = total.rel_l2 > 8 * (FP32_UNIT if fmt is FP32 else fmt.unit)
+        if not departs or (total.rel_l2 <= marked.rel_l2 and max(total.peaks) <= max(marked.peaks) and not batched):
+            continue
+        job.progress("Checking what marking changed")
+        judgement = judge_whole(evidence, plain, name)
+        if judgement.status == "sound" and judgement.event not in ("overflow", "whole"):
+            evidence.coarse |= judgement.coarse
+        elif judgement.status in ("fault", "sound"):
+            if not any(finding.cause == "optimization" for finding in case.findings):
+                case.findings.append(_finding(case, name, judgement.sample, None if batched else marked.rel_l2))
+            case.accounted.add(name)
+        elif total.outside:
+            case.doubts.append(
+                f'Unmarked, "{name}" is off by {figure(total.rel_l2)}; marked, by {figure(marked.rel_l2)}. Whether '
+                f"rounding can do that is not known, because {judgement.reason}."
+            )
+    if (
+        moved > 1e-5
+        and not case.marking_hurts
+        and not any(finding.cause == "optimization" for finding in case.findings)
+    ):
+        case.notes.append(
+            f"Marking moved the outputs by {figure(moved)}, as it changes fusions. The output errors are the unmarked model's."
+        )
+
+
+def _finding(case: Case, name: str, sample: int, marked: float | None) -> Finding:
+    evidence = case.evidence
+    right = "Every node is right while its tensors are returned" + (
+        f" ({figure(marked)} at the output)" if marked is not None else ""
+    )
+    message = (
+        f'{right}, but the unmarked model is off by {figure(evidence.outputs[name].rel_l2)} at "{name}", more than '
+        "its arithmetic can cause. A fusion or another optimization is at fault, and marking breaks it."
+    )
+    advice = "`layerdiff bisect` finds the region" + (
+        " and the passes." if evidence.job.candidate.backend.name.startswith("ort") else "."
+    )
+    if not evidence.job.candidate.traits.live:
+        advice = "Mark fewer tensors with `layerdiff mark --from NODE --to NODE` to find where, or run `layerdiff bisect` on the device."
+    return Finding("optimization", [], message, advice, share=1.0, tensor=name, sample=sample)

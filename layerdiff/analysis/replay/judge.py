@@ -1,0 +1,153 @@
+"""The judgement of one unit: its replay, held against what was observed, with second opinions before any blame."""
+
+import numpy as np
+
+from layerdiff.analysis.replay.arithmetic import Explanation
+from layerdiff.analysis.replay.calibrated import judge_calibrated
+from layerdiff.analysis.replay.discrete import judge_discrete
+from layerdiff.analysis.replay.evaluate import RANKING, STEPPING, CannotReplay, Evaluator
+from layerdiff.analysis.replay.judgement import Assumptions, Judgement
+from layerdiff.analysis.replay.unit import Replay, Unit
+from layerdiff.core.text import dims
+from layerdiff.data.store import Store, as_array
+from layerdiff.graph.model import subgraphs
+from layerdiff.numerics.formats import Array, coarsest, is_wide
+
+
+def judge_unit(evaluator: Evaluator, unit: Unit, inputs: Store, assumed: Assumptions) -> dict[str, Judgement]:
+    """Each target over all samples."""
+    merged: dict[str, Judgement] = {}
+    for sample in range(len(inputs)):
+        for name, judgement in judge_sample(evaluator, unit, inputs, assumed, sample).items():
+            judgement.lost = None  # as large as the tensor, and rarely needed
+            merged[name] = merged[name].merge(judgement) if name in merged else judgement
+    return merged
+
+
+def judge_sample(
+    evaluator: Evaluator, unit: Unit, inputs: Store, assumed: Assumptions, sample: int
+) -> dict[str, Judgement]:
+    with np.errstate(all="ignore"):
+        try:
+            replay = Replay(evaluator, unit, inputs, sample)
+            judgements = {name: _judge(replay, name, unit.store.get(name, sample), assumed) for name in unit.targets}
+        except CannotReplay as error:
+            judgements = {name: Judgement("unjudged", str(error)) for name in unit.targets}
+    for judgement in judgements.values():
+        judgement.sample = sample
+    return judgements
+
+
+def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exact: Array) -> Judgement:
+    node = replay.unit.last
+    if actual.shape != exact.shape and node.op != "NonMaxSuppression":
+        reason = f"has the shape {dims(actual.shape)} where its inputs give {dims(exact.shape)}"
+        return Judgement("fault", reason, coarse=True, error_squares=np.inf)
+    if exact.dtype.kind == "c":
+        close = np.abs(actual - exact).max(initial=0) <= 1e-5 * np.abs(exact).max(initial=0)
+        return Judgement() if close else Judgement("unjudged", "its values are complex")
+    if actual.dtype.kind in "US" and exact.dtype.kind not in "US":
+        return Judgement("fault", "holds text where numbers belong", error_squares=np.inf)
+    if not is_wide(exact) or node.op in STEPPING:
+        return judge_discrete(replay, name, actual, assumed, exact)
+    if node.op == "TopK" and not node.attributes.get("sorted", 1):
+        actual, exact = (np.sort(x, node.attributes.get("axis", -1)) for x in (actual, exact))
+    explanation = Explanation(replay, name, actual if is_wide(actual) else actual.astype(np.float32), assumed, exact)
+    judgement = explanation.judge()
+    if judgement.status == "fault" and "int8" in assumed.formats:
+        return judge_calibrated(explanation, judgement)
+    if node.op == "DequantizeLinear":
+        _count_steps(replay, explanation, judgement)
+    return judgement
+
+
+def _count_steps(replay: Replay, explanation: Explanation, judgement: Judgement) -> None:
+    node = replay.unit.last
+    codes, scale = replay.values[node.inputs[0]], np.abs(replay.values[node.inputs[1]].astype(np.float64))
+    judgement.arithmetic = None
+    judgement.stored = ()
+    if "float" in codes.dtype.name or not codes.size:
+        return
+    if scale.size > 1 and scale.ndim == 1 and codes.ndim > 1:
+        scale = scale.reshape([-1] + [1] * (codes.ndim - 1 - node.attributes.get("axis", 1) % codes.ndim))
+    judgement.steps = float(
+        np.max(np.abs(explanation.error) / (scale.max() if node.attributes.get("block_size") else scale))
+    )
+    if judgement.status == "sound" and judgement.steps > 0.5:
+        judgement.coarse, judgement.detail = True, "near-tie"
+
+
+def _judge(replay: Replay, name: str, actual: Array, assumed: Assumptions) -> Judgement:
+    judgement = _against(replay, name, actual, assumed, replay.exact(name))
+    node = replay.unit.last
+    if judgement.status != "fault":
+        # ONNX Runtime agreeing with itself proves nothing.
+        checkable = (
+            replay.source == "runtime" and assumed.is_runtime and node.standard and not any(subgraphs(node.proto))
+        )
+        if checkable and replay.single and _agrees("reference", replay, name, actual, assumed) is False:
+            return _disputed(judgement)
+        return judgement
+    if replay.decided and _hangs_on_a_ranking(replay, assumed):
+        return Judgement("unjudged", "it follows a near-tie that was not observed")
+    if _only_where_inputs_are_broken(replay, name, actual, assumed):
+        return Judgement("unjudged", "its inputs hold NaN or infinities, which runtimes treat differently")
+    if replay.source == "kernel":
+        if (by_reference := _agrees("reference", replay, name, actual, assumed)) is False:
+            return judgement  # two evaluators against it
+        if not (by_runtime := _agrees("runtime", replay, name, actual, assumed)) and not by_reference:
+            return judgement
+        if by_runtime and (by_reference or not assumed.is_runtime):
+            return Judgement(arithmetic=None, value_squares=1.0)  # two evaluators for it
+        return judgement if by_runtime is False else _disputed(judgement)
+    if _agrees("runtime" if replay.source == "reference" else "reference", replay, name, actual, assumed):
+        return _disputed(judgement) if assumed.is_runtime else Judgement(value_squares=1.0)
+    return judgement
+
+
+def _disputed(judgement: Judgement) -> Judgement:
+    judgement.status, judgement.reason = "disputed", "ONNX Runtime and an independent evaluator disagree on its result"
+    return judgement
+
+
+def _agrees(source: str, replay: Replay, name: str, actual: Array, assumed: Assumptions) -> bool | None:
+    """Whether another evaluator's result for the last node bears the observed one out; None if it has none."""
+    node = replay.unit.last
+    results = replay.evaluator.opinion(source, node, replay.values)
+    if results is None:
+        return None
+    other, exact = as_array(results[node.outputs.index(name)]), replay.exact(name)
+    if is_wide(other) and other.shape == exact.shape and replay.source != "runtime":
+        if Explanation(replay, name, other, Assumptions()).judge().status == "sound":
+            return False  # it is the replay again, within FP32 rounding
+    return _against(replay, name, actual, assumed, other).status == "sound"
+
+
+def _hangs_on_a_ranking(replay: Replay, assumed: Assumptions) -> bool:
+    """After a flipped ranking or branch, rows move as wholes, and no allowance can describe that."""
+    jumping = RANKING | {"NonMaxSuppression", "If", "NonZero", "Compress", "Gather", "GatherND", "GatherElements"}
+    unit = replay.unit
+    after = replay.model.reach(name for node in unit.nodes[:-1] if node.index in replay.decided for name in node.writes)
+    if not any(node.op in jumping and not after.isdisjoint(node.writes) for node in unit.nodes):
+        return False
+    return replay.noise(coarsest((*assumed.formats, *assumed.presumed[:1])), 8).flipped
+
+
+def _only_where_inputs_are_broken(replay: Replay, name: str, actual: Array, assumed: Assumptions) -> bool:
+    """A runtime may store an infinity, yet hand the next node the finite value that it came from."""
+    broken = {key: value for key, value in replay.feeds.items() if is_wide(value) and not np.isfinite(value).all()}
+    if not broken or actual.shape != replay.exact(name).shape:
+        return False
+    poisoned = {key: np.where(np.isfinite(x), x, np.nan) for key, x in broken.items()}
+    tainted = as_array(
+        replay.with_operands(lambda operands: {key: poisoned.get(key, x) for key, x in operands.items()})[name]
+    )
+    if not is_wide(tainted):
+        return replay.unit.last.op in RANKING | STEPPING | {"Cast", "NonMaxSuppression"} or not replay.single
+    if tainted.shape != actual.shape:
+        return True
+    touched, exact = np.isnan(tainted), replay.exact(name)
+    masking = all((x[~np.isfinite(x)] < 0).all() for x in broken.values()) and np.isfinite(actual).all()
+    if masking and replay.unit.last.op == "Softmax":  # minus infinity is how masks are written
+        return False
+    return _against(replay, name, actual, assumed, np.where(touched, np.nan, exact)).status == "sound"
