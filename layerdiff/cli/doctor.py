@@ -1,0 +1,15 @@
+import click
+
+from layerdiff.cli import shared
+
+
+@click.command("doctor")
+@click.option("--capability", metavar="X.Y", help="Say which precisions this compute capability runs fast.")
+@shared.reporting
+def command(capability: str | None, json: str | None, everything: bool) -> int:
+    """Check the runtimes and the GPU, and say how to mend each gap."""
+    from layerdiff.analysis.doctor import examine
+    from layerdiff.views import doctor
+    from layerdiff.views.files import answering
+
+    return answering(lambda: examine(capability), doctor.show, json, everything)

@@ -1,0 +1,101 @@
+"""Options that several commands have."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from layerdiff.core.options import PRECISIONS
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+reporting = together(
+    click.option("--json", "json", metavar="FILE", help="Write the report as JSON."),
+    click.option("--all", "everything", is_flag=True, help="Print every row."),
+)
+inputs = together(
+    click.option(
+        "--inputs",
+        "--load-inputs",
+        "inputs",
+        metavar="FILE",
+        help="Samples: JSON, .npz, .npy, .pb, or a folder. Default: random.",
+    ),
+    click.option(
+        "--shapes",
+        "--input-shapes",
+        "shapes",
+        metavar="NAME:DIMS",
+        multiple=True,
+        help="Shapes of random inputs, as x:1x3x224x224.",
+    ),
+    click.option("--samples", "--iterations", "samples", type=int, help="How many random samples. Default: 1."),
+    click.option("--seed", type=int, help="Seed of the random inputs. Default: 0."),
+)
+limits = together(
+    click.option("--atol", type=float, help="An element passes within max(atol, rtol * |reference|)."),
+    click.option("--rtol", type=float, help="Giving either replaces --max-error. Both default to 1e-5."),
+    click.option("--max-error", type=float, help="Relative L2 error that rounding may cost an output. Default: 0.02."),
+)
+building = together(
+    click.option(
+        "--min-shapes",
+        "--trt-min-shapes",
+        "min_shapes",
+        metavar="NAME:DIMS",
+        multiple=True,
+        help="TensorRT's profile. Default: from the inputs.",
+    ),
+    click.option(
+        "--opt-shapes", "--trt-opt-shapes", "opt_shapes", metavar="NAME:DIMS", multiple=True, help="Likewise."
+    ),
+    click.option(
+        "--max-shapes", "--trt-max-shapes", "max_shapes", metavar="NAME:DIMS", multiple=True, help="Likewise."
+    ),
+    click.option("--workspace", metavar="SIZE", help="TensorRT's workspace, as 2G."),
+    click.option("--plugins", metavar="FILE", multiple=True, help="A TensorRT plugin library; repeatable."),
+    click.option("--timeout", type=float, metavar="SECONDS", help="Limit of one build and run. Default: 1800."),
+)
+memory = click.option("--memory", metavar="SIZE", help="The most to hold at once, as 4G. Default: what is free.")
+comparing = together(
+    inputs,
+    click.option(
+        "--candidate",
+        metavar="NAME|FILE",
+        help="trt, ort, ort:plain, ort:cuda, ort:tensorrt, emulate; saved outputs or an engine.",
+    ),
+    click.option(
+        "--reference", metavar="NAME|FILE", help="The same, or model.pt2 or file.py:function. Default: ort:plain."
+    ),
+    click.option("--candidate-model", metavar="FILE", help="The candidate runs this ONNX file instead of MODEL."),
+    click.option("--candidate-plain", metavar="FILE", help="Saved outputs of the unmarked model."),
+    click.option(
+        "--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="What the candidate is to compute in."
+    ),
+    click.option(
+        "--calibration-cache", metavar="FILE", help="Scales for the saved outputs of a calibrated INT8 engine."
+    ),
+    limits,
+    click.option("--allow", metavar="NODE", multiple=True, help="Accept a known finding at this node; repeatable."),
+    building,
+    memory,
+    reporting,
+    click.option("--html", metavar="FILE", help="Write the report as a page."),
+    click.option("--save", metavar="DIR", help="Keep the run in this folder, which is never pruned."),
+    *(click.option(f"--{name}", is_flag=True, hidden=True) for name in ("trt", "onnxrt", "fp16", "bf16", "tf32")),
+    click.option("--load-outputs", hidden=True),
+)

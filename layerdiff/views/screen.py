@@ -1,0 +1,97 @@
+"""The pieces that every terminal view is built from. Text from a model is never read as markup."""
+
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from layerdiff.core.report import Answer
+from layerdiff.core.text import printable
+
+STYLES = {"diverged": "bold red", "failed": "bold red", "unusable": "bold red", "inconclusive": "bold yellow"}
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_ASCII = str.maketrans({"▶": ">", "·": "|", "…": "~", "✗": "x", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))})
+_GLUE = "\ue000"  # stands for a space that a line must not break at
+_MOST_FINDINGS = 5
+
+
+class Screen:
+    def __init__(self, console: Console | None = None) -> None:
+        self.console = console or Console(markup=False, highlight=False, emoji=False)
+        self.width = min(self.console.width, 120)
+        self._unicode = "utf" in self.console.encoding.lower()
+
+    def text(self, content: str, style: str = "") -> Text:
+        content = printable(content)
+        if not self._unicode:
+            encoding = self.console.encoding
+            content = content.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+        return Text(content, style)
+
+    def line(self, content: str = "", style: str = "") -> None:
+        """One line however long, so that it can be copied."""
+        self.console.print(self.text(content, style), soft_wrap=True)
+
+    def paragraph(self, content: str, label: str = "", style: str = "", indent: int | None = None) -> None:
+        """Wrapped under a hanging label. Names and commands stay whole."""
+        indent = len(label) + 2 * bool(label) if indent is None else indent
+        glued = re.sub(r'`[^`]*`|"[^"]*"', lambda match: match[0].replace(" ", _GLUE), printable(content))
+        lines = textwrap.wrap(glued, max(self.width - indent, 20), break_long_words=False, break_on_hyphens=False)
+        for number, text in enumerate(lines):
+            head = self.text((label if number == 0 else "").ljust(indent), style)
+            self.console.print(Text.assemble(head, self.text(text.replace(_GLUE, " "))), soft_wrap=True)
+
+    def table(self, heads: Sequence[str], rows: Iterable[tuple[Sequence[str], str]], names: int = 0) -> None:
+        """Rows with their styles. Column `names` gives way, in the middle of each name, when the width is short."""
+        cells = [([printable(cell) for cell in row], style) for row, style in rows]
+        widths = [
+            max(cell_len(row[column]) for row in (heads, *(row for row, _ in cells))) for column in range(len(heads))
+        ]
+        room = max(self.width - sum(widths) + widths[names] - 2 * (len(heads) - 1), 12)
+        table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
+        for head in heads:
+            table.add_column(self.text(head), no_wrap=True, overflow="crop")
+        for row, style in cells:
+            row[names] = shortened(row[names], room)
+            table.add_row(*map(self.text, row), style=style)
+        self.console.print(table)
+
+    def answer(self, report: Answer, everything: bool = False) -> None:
+        """Notes, findings, and last the verdict, where the eye lands."""
+        for note in report.notes if everything else report.notes[:8]:
+            self.paragraph(note, "note", "dim")
+        if len(report.notes) > 8 and not everything:
+            self.paragraph(f"and {len(report.notes) - 8} more (--all)", indent=6)
+        if report.notes:
+            self.line()
+        for finding in report.findings if everything else report.findings[:_MOST_FINDINGS]:
+            self.line(finding.cause, "bold red")
+            self.paragraph(finding.message, indent=2)
+            self.paragraph(finding.advice, "  Next:", "bold", indent=8)
+            self.line()
+        if len(report.findings) > _MOST_FINDINGS and not everything:
+            self.line(f"… {len(report.findings) - _MOST_FINDINGS} more findings (--all)")
+            self.line()
+        self.paragraph(report.summary, report.verdict.upper(), STYLES.get(report.verdict, "bold green"))
+
+
+def shortened(name: str, width: int) -> str:
+    """Names differ at their ends, and most at the last."""
+    if cell_len(name) <= width:
+        return name
+    start = (width - 1) // 3
+    return f"{name[:start]}…{name[start + 1 - width :]}"
+
+
+def sparkline(levels: Iterable[float]) -> str:
+    """Levels from 0 to 1."""
+    return "".join(_BLOCKS[min(int(max(level, 0) * len(_BLOCKS)), len(_BLOCKS) - 1)] for level in levels)
+
+
+def errors() -> Screen:
+    return Screen(Console(file=sys.stderr, markup=False, highlight=False, emoji=False))
