@@ -1,0 +1,78 @@
+"""Full-size models on live TensorRT, healthy and with a planted fault, through the command line.
+
+python -m benchmarks.tensorrt FOLDER [--jobs 5] [--only resnet50:fp16 ...]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import large
+
+MODELS = ("resnet50", "bert", "vit")
+
+
+def layerdiff(folder, label, *arguments):
+    """Run one command; keep its screen and return its report with the seconds that it took."""
+    report, began = Path(folder, f"{label}.json"), time.monotonic()
+    command = [sys.executable, "-m", "layerdiff", *map(str, arguments), "--json", report]
+    result = subprocess.run(command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    Path(folder, f"{label}.txt").write_text(result.stdout)
+    found = (
+        json.loads(report.read_text())
+        if report.exists()
+        else {"verdict": f"exit {result.returncode}: {result.stdout[-600:]}"}
+    )
+    return found | {"seconds": time.monotonic() - began}
+
+
+def prepare(name, folder):
+    path, _ = large.export(name, folder)
+    return large.with_operator_changed(path, folder / f"{name}-changed.onnx")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=lambda text: Path(text).resolve())
+    parser.add_argument("--jobs", type=int, default=5)
+    parser.add_argument("--only", nargs="*")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    with ProcessPoolExecutor(3) as pool:
+        planted = dict(zip(MODELS, pool.map(prepare, MODELS, [folder] * 3), strict=True))
+    cases = {"resnet50:fp32": ["run", "--precision", "fp32"]}
+    for name in MODELS:
+        cases[f"{name}:tf32"] = ["run"]
+        cases |= {f"{name}:{precision}": ["run", "--precision", precision] for precision in ("fp16", "bf16")}
+        cases[f"{name}:planted"] = ["run", "--precision", "fp16", "--candidate-model", f"{name}-changed.onnx"]
+        if name != "vit":
+            cases |= {f"{name}:bisect": ["bisect"], f"{name}:bisect-fp16": ["bisect", "--precision", "fp16"]}
+
+    def measure(label):
+        name, (command, *more) = label.split(":")[0], cases[label]
+        report = layerdiff(folder, label.replace(":", "-"), command, f"{name}.onnx", "--inputs", f"{name}.npz", *more)
+        findings = [(each["cause"], each["nodes"][:2]) for each in report.get("findings", [])]
+        first = next((row["rel_l2"] for row in report.get("layers", []) if row["op"] in ("Conv", "MatMul")), None)
+        expected = f"planted at {planted[name]}" if "planted" in label else ""
+        errors = [row["rel_l2"] for row in report.get("outputs", [])]
+        print(
+            label,
+            report["verdict"],
+            len(findings),
+            findings[:3],
+            expected,
+            f"first product {first}; outputs {errors};",
+            f"{report.get('builds')} builds, {report['seconds']:.0f} s",
+            flush=True,
+        )
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        list(pool.map(measure, arguments.only or cases))
+
+
+if __name__ == "__main__":
+    main()
