@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -70,8 +71,8 @@ def _session(
             model, options, list(providers), disabled_optimizers=set(disabled), enable_fallback=0
         )
     except Exception as error:
-        if wanted != _CPU[0][0] and "CUDA failure" in str(error):
-            raise BackendError(f"{wanted} cannot start: {error} Run `layerdiff doctor`.") from None
+        if wanted != _CPU[0][0] and (cause := re.search(r"(CUDA failure|Failed to load|Please install).*", str(error))):
+            raise BackendError(f"{wanted} cannot start: {cause[0][:300]}\nRun `layerdiff doctor`.") from None
         raise
     if session.get_providers()[0] != wanted:
         raise BackendError(

@@ -1,0 +1,108 @@
+"""Models and files that several tests use."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.graphs import Builder
+from layerdiff.data.decode import json_documents
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "fixtures"
+
+
+def recorded(name, plain=True):
+    """The arguments that compare a recording."""
+    folder = FIXTURES / name
+    arguments = [folder / "model.onnx", "--inputs", folder / "inputs.json", "--candidate", folder / "trt.json"]
+    return arguments + ["--candidate-plain", folder / "trt-plain.json"] * plain
+
+
+def live(name):
+    return [FIXTURES / name / "model.onnx", "--inputs", FIXTURES / name / "inputs.json"]
+
+
+def expected(name):
+    return json.loads((FIXTURES / name / "expected.json").read_text())
+
+
+def feeds_of(name):
+    return next(json_documents(FIXTURES / name / "inputs.json"))[0]
+
+
+def tensors_of(name, file="trt.json"):
+    return next(json_documents(FIXTURES / name / file))["lst"][0][1][0]["outputs"]
+
+
+def saved(model, path="model.onnx"):
+    onnx.save(model, path)
+    return Path(path)
+
+
+def small(names=("first", "act", "last")):
+    """A product, a Tanh and a product, with a sample."""
+    b = Builder()
+    x = b("MatMul", b.input("x", ["batch", 16]), b.normal(16, 16, scale=0.25), name=names[0])
+    model = b.model(b("MatMul", b("Tanh", x, name=names[1]), b.normal(16, 16, scale=0.25), name=names[2]))
+    return model, {"x": b.normal(4, 16)}
+
+
+def changed(model, name, op=None, **attributes):
+    """A copy with another operator or other attributes in one node."""
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    node = next(node for node in copy.graph.node if node.name == name)
+    node.op_type = op or node.op_type
+    kept = [item for item in node.attribute if item.name not in attributes]
+    del node.attribute[:]
+    node.attribute.extend([*kept, *(onnx.helper.make_attribute(*item) for item in attributes.items())])
+    return copy
+
+
+def findings(report):
+    return [(finding.cause, finding.nodes) for finding in report.findings]
+
+
+def relative(actual, wanted):
+    return np.linalg.norm(np.float64(actual) - wanted) / np.linalg.norm(wanted)
+
+
+def environment(**more):
+    path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return {**os.environ, "PYTHONPATH": path, **more}
+
+
+def process(*arguments, **more):
+    """A command in a process of its own."""
+    command = [sys.executable, "-m", "layerdiff", *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment(**more), text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+
+
+def polygraphy(*arguments, cwd=None, **more):
+    boot = "import sys; sys.modules['torch'] = None; from polygraphy.tools._main import main; sys.exit(main())"
+    command = [sys.executable, "-c", boot, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=environment(**more), text=True, capture_output=True)
+
+
+def minilm(file="onnx/model.onnx"):
+    """The published model and two padded sentences."""
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
+    except Exception as error:
+        pytest.skip(f"MiniLM cannot be downloaded: {error}")
+    ids = np.array(
+        [
+            [101, 1996, 4248, 2829, 4419, 14523, 2058, 1996, 13971, 3899, 1012, 102],
+            [101, 7592, 2088, 999, 102, 0, 0, 0, 0, 0, 0, 0],
+        ]
+    )
+    np.savez("sentences.npz", input_ids=ids, attention_mask=np.int64(ids > 0), token_type_ids=0 * ids)
+    return path, "sentences.npz"

@@ -1,0 +1,121 @@
+"""Bisection on real runtimes. A test that needs a runtime's fault skips once that is mended."""
+
+import math
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from benchmarks import patterns
+from benchmarks.graphs import Builder, chain
+from layerdiff import bisect, compare
+from tests.support import FIXTURES, changed, expected, feeds_of, findings, live, polygraphy, recorded, relative, small
+
+
+def optimized_error(model, feeds, disabled=()):
+    def run(level):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level, options.log_severity_level = level, 4
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=set(disabled)
+        )
+        return session.run(None, feeds)[0]
+
+    levels = onnxruntime.GraphOptimizationLevel
+    right = run(levels.ORT_DISABLE_ALL)
+    try:
+        return relative(run(levels.ORT_ENABLE_ALL), right)
+    except Exception:
+        return math.inf
+
+
+def needs_the_fault(model, feeds):
+    if optimized_error(model, feeds) < 1e-4:
+        pytest.skip(f"ONNX Runtime {onnxruntime.__version__} does not have this fault")
+
+
+def check_region(report, model, feeds):
+    [finding] = report["findings"]
+    innocent = [name for name in finding["nodes"] if not name.startswith("bad")]
+    assert finding["cause"] == "optimization" and len(innocent) <= 2 and len(finding["nodes"]) > len(innocent)
+    assert optimized_error(model, feeds, finding["passes"]) < 1e-4
+    for name in finding["passes"]:
+        assert optimized_error(model, feeds, set(finding["passes"]) - {name}) > 1e-4
+    pattern = sum(node.name.startswith("bad") for node in model.graph.node)
+    assert len(onnx.load("repro/model.onnx").graph.node) <= pattern + 3
+    assert report["reproducer"]["verified"]
+    assert polygraphy(*shlex.split(report["reproducer"]["command"])[1:], cwd="repro").returncode != 0
+
+
+@pytest.mark.parametrize("name", ["ort-hidden-norm", "ort-hidden-matvec"])
+def test_a_fault_that_marking_hides(cli, name):
+    model, feeds = onnx.load(FIXTURES / name / "model.onnx"), feeds_of(name)
+    needs_the_fault(model, feeds)
+    assert cli("run", *live(name), "--candidate", "ort").findings == [("optimization", [])]
+    result = cli("bisect", *live(name), "--candidate", "ort", "--repro", "repro")
+    check_region(result.report, model, feeds)
+    assert expected(name)["findings"][0]["node"] in result.findings[0][1] and "disabled_optimizers" in result.text
+    assert {path.name for path in Path("repro").iterdir()} >= {
+        "inputs.json",
+        "expected.json",
+        "actual.json",
+        "README.md",
+    }
+
+
+@pytest.mark.parametrize("pattern", patterns.PATTERNS)
+def test_a_hidden_fault_among_2000_nodes(pattern):
+    model, sample = chain(2000, middle=pattern)
+    needs_the_fault(model, feeds := sample(np.random.default_rng(0)))
+    report = bisect(model, feeds, candidate="ort", repro="repro")
+    check_region(report.to_dict(), model, feeds)
+    assert report.builds <= 60
+
+
+def test_a_budget_gives_the_best_region_so_far():
+    model, sample = chain(200, middle=patterns.matvec)
+    needs_the_fault(model, feeds := sample(np.random.default_rng(0)))
+    report = bisect(model, feeds, candidate="ort", max_builds=10)
+    assert report.builds == 10 and "bad_matvec" in report.findings[0].nodes
+    assert any("--max-builds" in note for note in report.notes)
+
+
+def test_a_budget_that_ends_early_is_no_pass():
+    model, sample = chain(200)
+    assert bisect(model, sample(np.random.default_rng(0)), candidate="ort", max_builds=2).verdict == "inconclusive"
+
+
+def test_bisect_finds_what_run_finds_in_few_builds():
+    model, sample = chain(400)
+    feeds, node = sample(np.random.default_rng(0)), model.graph.node[301].name
+    options = {"candidate": "ort", "candidate_model": changed(model, node, "Softsign")}
+    report, whole = bisect(model, feeds, **options), compare(model, feeds, **options)
+    assert findings(report) == findings(whole) == [("fault", [node])]
+    assert report.first_divergence == whole.first_divergence and report.builds <= 2 * math.log2(400)
+    assert any("its inputs pass and its output fails" in step for step in report.steps)
+
+
+def test_an_error_that_dies_out_is_still_the_first():
+    b = Builder()
+    x = b("Mul", b("Tanh", b.input("x", [4, 16]), name="early"), 0.0)
+    for _ in range(40):
+        x = b("Cos", x)
+    model = b.model(b("Tanh", x, name="late"))
+    faulty = changed(changed(model, "early", "Softsign"), "late", "Softsign")
+    assert bisect(model, small()[1], candidate="ort", candidate_model=faulty).first_divergence.node == "early"
+
+
+def test_without_a_runtime_an_extract_is_not_called_a_reproducer(cli):
+    result = cli("bisect", *recorded("triangle-fault"), "--repro", "repro")
+    assert result.report["reproducer"]["nodes"] == ["triangle"] and not result.report["reproducer"]["verified"]
+    assert "not seen to fail" in result.text
+
+
+def test_a_folder_in_use_is_left_alone(cli):
+    Path("repro").mkdir()
+    Path("repro/model.onnx").write_text("mine")
+    assert cli("bisect", *recorded("triangle-fault"), "--repro", "repro").code == 2
+    assert Path("repro/model.onnx").read_text() == "mine"
