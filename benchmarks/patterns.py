@@ -19,8 +19,8 @@ def matvec(b, x):
 
 def idle_cast(b, x):
     """Does not load."""
-    one = b("Div", 1.0, 1.0, name="bad_div")
-    return b("Mul", b("Cast", x, to=TensorProto.FLOAT, name="bad_cast"), one, name="bad_mul")
+    same = b("Cast", x, to=TensorProto.FLOAT, name="bad_cast")
+    return b("Mul", same, b("Div", 1.0, 1.0, name="bad_div"), name="bad_mul")
 
 
 def idle_transpose(b, x):

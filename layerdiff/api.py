@@ -6,9 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from layerdiff.analysis.bisect import flow
+from layerdiff.analysis import compare as analysis
 from layerdiff.analysis.job import open_job
-from layerdiff.analysis.run import gather, explain
 from layerdiff.core.errors import BackendError, InputError, LayerdiffError
 from layerdiff.core.options import Options
 from layerdiff.core.report import Report
@@ -60,10 +59,7 @@ def _answer(bisecting: bool, model: Any, inputs: Any, keywords: dict[str, Any]) 
     targets = Targets(model, inputs, options, **files)
     with open_job(model, inputs, options) as job:
         targets.protect(job)
-        if bisecting or options.repro:
-            report, evidence = flow.bisect(job)
-        else:
-            report = explain(evidence := gather(job))
+        report, evidence = analysis.compare(job, bisecting=bisecting)
         targets.write(report, evidence)
     return report
 

@@ -13,12 +13,14 @@ import psutil
 from layerdiff.backends import select
 from layerdiff.backends.base import Backend, Traits
 from layerdiff.backends.ort import OnnxRuntime
+from layerdiff.backends.pytorch import PyTorch, is_pytorch
 from layerdiff.backends.saved import Saved
 from layerdiff.backends.trt import Engine
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress, silent
 from layerdiff.core.text import listing, near_miss
+from layerdiff.data.capture import Paired
 from layerdiff.data.conform import conform
 from layerdiff.data.inputs import read_samples
 from layerdiff.data.scratch import Scratch
@@ -62,6 +64,7 @@ class Job:
     def __init__(self, options: Options, scratch: Scratch, progress: Progress, stack: contextlib.ExitStack) -> None:
         self.options, self.scratch, self.progress, self._stack = options, scratch, progress, stack
         self.setup: list[str] = []  # choices that were made for the user
+        self.paired: Paired | None = None  # with PyTorch as the reference
         self.builds = 0
         self.budget: int | None = None
         self.memory = options.memory or int(psutil.virtual_memory().available * _SHARE_OF_FREE_MEMORY)
@@ -113,6 +116,10 @@ class Job:
             if select.is_name(choice)
             else None
         )
+        if is_pytorch(options.candidate):
+            raise InputError("A PyTorch module can only be the reference. Give it as --reference.")
+        if is_pytorch(choice):
+            reference = self.own(PyTorch(choice, options, scratch))
         if choice == "ort:plain":
             self._oracle = reference
         candidate = None

@@ -8,6 +8,7 @@ from layerdiff.analysis.evidence import Evidence, final
 from layerdiff.analysis.findings.verdict import conclude
 from layerdiff.analysis.job import Job
 from layerdiff.analysis.parallel import in_background
+from layerdiff.analysis.pytorch import pairing
 from layerdiff.backends.emulate import emulated
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Report, Tolerance
@@ -36,6 +37,9 @@ def start_reference(job: Job) -> "Future[Any]":
     reference = job.reference
 
     def work() -> None:
+        if reference.backend.name == "pytorch":
+            pairing.observe_module(job)
+            return
         observe.observe(job, reference)
         # With no optimization to break, the marked run is the plain one; but FP16 outputs make it round more.
         if reference.backend.name != "ort:plain" or narrow_formats(reference.model):

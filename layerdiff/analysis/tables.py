@@ -6,6 +6,8 @@ import numpy as np
 
 from layerdiff.analysis.evidence import Evidence, final
 from layerdiff.core.report import Layer, Output, Place
+from layerdiff.graph.mark import QUANTIZERS
+from layerdiff.graph.origin import module_of, source_of
 from layerdiff.numerics import task
 from layerdiff.numerics.formats import is_float
 from layerdiff.numerics.tolerance import suggest
@@ -16,6 +18,9 @@ def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
     for name in sweep.having(lambda _: True):
         node, judgement, tally = sweep.model.producer[name], sweep.judgements[name], evidence.totals.get(name)
         row = Layer(node.name, node.op, name, **(tally.figures() if tally else {}))
+        row.module, row.source = module_of(node), source_of(node)
+        if (paired := evidence.job.paired) and (step := paired.capture.steps.get(paired.keys.get(name, ""))):
+            row.module, row.source = step.module or row.module, step.source or row.source
         row.own_error, row.steps = judgement.own_error, judgement.steps
         if judgement.status == "sound" and not judgement.presumed:
             row.arithmetic, row.arithmetic_detail = _arithmetic(evidence, name), judgement.detail
@@ -38,8 +43,8 @@ def _arithmetic(evidence: Evidence, name: str) -> str | None:
     sweep = evidence.candidate
     model, judgement = sweep.model, sweep.judgements[name]
     node = model.producer[name]
-    if "Quantize" in node.op or node.op.startswith("QLinear") or node.op.endswith("Integer"):
-        dtype = model.specs[name if "QuantizeLinear" in node.op and node.op[:2] != "De" else node.inputs[0]].dtype
+    if node.quantizing:
+        dtype = model.specs[name if node.op in QUANTIZERS else node.inputs[0]].dtype
         if dtype is None or not any(kind in dtype.name for kind in ("int8", "float8")):
             return None
         return "fp8" if is_float(np.zeros((), dtype)) else "int8"

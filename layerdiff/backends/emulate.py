@@ -23,6 +23,11 @@ class Emulator(OnnxRuntime):
     def __init__(self, options: Options, scratch: Scratch, precision: str | None) -> None:
         super().__init__("ort:plain", options, scratch)
         self.name, self.target = "emulate", precision
+        self._converting = True
+
+    def as_typed(self, precision: str) -> None:
+        """From now on, models are already converted to `precision`, and their FP32 is FP32."""
+        self.target, self._converting = precision, False
 
     def traits(self) -> Traits:
         version, precision = super().traits().side.version, self.target or "tf32"
@@ -30,4 +35,4 @@ class Emulator(OnnxRuntime):
         return Traits(side, formats={precision} - {"fp32"})
 
     def _prepare(self, model: Model) -> Model:
-        return emulated(model, self.target, self.scratch)
+        return emulated(model, self.target, self.scratch) if self._converting else round_for_real(model)

@@ -33,7 +33,7 @@ _RULES = (
 
 class OnnxRuntime:
     def __init__(self, name: str, options: Options, scratch: Scratch, precision: str | None = None) -> None:
-        self.name, self.scratch, self.precision = name, scratch, precision
+        self.name, self.options, self.scratch, self.precision = name, options, scratch, precision
         self.level = "none" if name == "ort:plain" else "all"
         self.providers = [(f"{each}ExecutionProvider", self._settings(each)) for each in _PROVIDERS.get(name, ["CPU"])]
         environment = {"NVIDIA_TF32_OVERRIDE": "0"} if precision == "fp32" else {}
@@ -102,10 +102,11 @@ class OnnxRuntime:
             "level": switches.get("level", self.level),
             "disabled": switches.get("disabled", ()),
             "verbose": switches.get("verbose", False),
+            "exact_integers": switches.get("exact_integers", False),
         }
 
     def run(self, model: Model, inputs: Store, marks: Sequence[str] = (), **switches: Any) -> Store:
-        """Switches: `level`, `disabled` for the names of passes, and `verbose`."""
+        """Switches: `level`, `disabled` for the names of passes, `verbose` and `exact_integers`."""
         self.traits()
         target = self.scratch.new("tensors")
         self._worker.call("run", inputs=inputs.folder, target=target, **self._settings_for(model, marks, switches))

@@ -53,6 +53,7 @@ def _session(
     disabled: Sequence[str] = (),
     providers: Providers = _CPU,
     verbose: bool = False,
+    exact_integers: bool = False,
 ) -> Any:
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[level])
@@ -60,6 +61,8 @@ def _session(
     options.enable_cpu_mem_arena = False  # an arena never gives back what a marked run took
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if exact_integers:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     wanted = providers[0][0]

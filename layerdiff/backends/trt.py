@@ -15,10 +15,10 @@ from layerdiff.core.errors import BackendError, RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.data.files import existing
+from layerdiff.data.layers import EngineLayer, read_layers
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
-from layerdiff.data.layers import read_layers
 from layerdiff.graph.engine import onnx_names
 from layerdiff.graph.model import Model
 from layerdiff.graph.retype import narrow_formats, retype
@@ -40,6 +40,10 @@ class EngineFacts:
     layers: str | None = None
     latency: float | None = None
     times: dict[str, float] | None = None
+
+    @property
+    def described(self) -> list[EngineLayer]:
+        return read_layers(json.loads(self.layers or "{}", strict=False), "The engine's description")
 
 
 class TensorRT:
@@ -120,9 +124,7 @@ class TensorRT:
         store = Store.open(target)
         if not debug or all(name in model.outputs for name in store.names):
             return store
-        names = onnx_names(
-            model, read_layers(json.loads(self.last.layers or "", strict=False), "The engine's description")
-        )
+        names = onnx_names(model, self.last.described)
         # Outputs and hand-marked debug tensors carry their ONNX names already.
         renamed = {names[name]: name for name in store.names if name in names}
         renamed |= {

@@ -13,7 +13,7 @@ from layerdiff.cli import polygraphy, shared
 @click.option(
     "--workaround", metavar="FILE", help="Where a model cured by marking goes. Default: MODEL.workaround.onnx, here."
 )
-@click.option("--max-builds", type=int, help="Stop with the best result after this many builds. Default: 200.")
+@shared.max_builds
 def command(model: str, **values: Any) -> int:
     """Narrow a difference down by building again."""
     polygraphy.translate(values)

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from layerdiff.analysis.bisect.flow import bisect
+from layerdiff.analysis import compare as analysis
 from layerdiff.analysis.job import open_job
-from layerdiff.analysis.run import explain, gather
 from layerdiff.cli.shared import given
 from layerdiff.core.options import Options
 from layerdiff.views import comparison
@@ -20,10 +19,7 @@ def compare(model: str, values: dict[str, Any], *, bisecting: bool = False) -> i
     targets = Targets(model, inputs, options, **files)
     with progress() as report_progress, open_job(model, inputs, options, report_progress) as job:
         targets.protect(job)
-        if bisecting or options.repro:
-            report, evidence = bisect(job)
-        else:
-            report = explain(evidence := gather(job))
+        report, evidence = analysis.compare(job, bisecting=bisecting)
         targets.write(report, evidence)
     comparison.show(Screen(), report, everything)
     return report.exit_code

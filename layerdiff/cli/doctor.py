@@ -12,4 +12,4 @@ def command(capability: str | None, json: str | None, everything: bool) -> int:
     from layerdiff.views import doctor
     from layerdiff.views.files import answering
 
-    return answering(lambda: examine(capability), doctor.show, json, everything)
+    return answering(lambda _: examine(capability), doctor.show, json, everything)

@@ -27,6 +27,14 @@ reporting = together(
     click.option("--json", "json", metavar="FILE", help="Write the report as JSON."),
     click.option("--all", "everything", is_flag=True, help="Print every row."),
 )
+shapes = click.option(
+    "--shapes",
+    "--input-shapes",
+    "shapes",
+    metavar="NAME:DIMS",
+    multiple=True,
+    help="Shapes of random inputs, as x:1x3x224x224.",
+)
 inputs = together(
     click.option(
         "--inputs",
@@ -35,14 +43,7 @@ inputs = together(
         metavar="FILE",
         help="Samples: JSON, .npz, .npy, .pb, or a folder. Default: random.",
     ),
-    click.option(
-        "--shapes",
-        "--input-shapes",
-        "shapes",
-        metavar="NAME:DIMS",
-        multiple=True,
-        help="Shapes of random inputs, as x:1x3x224x224.",
-    ),
+    shapes,
     click.option("--samples", "--iterations", "samples", type=int, help="How many random samples. Default: 1."),
     click.option("--seed", type=int, help="Seed of the random inputs. Default: 0."),
 )
@@ -71,6 +72,9 @@ building = together(
     click.option("--timeout", type=float, metavar="SECONDS", help="Limit of one build and run. Default: 1800."),
 )
 memory = click.option("--memory", metavar="SIZE", help="The most to hold at once, as 4G. Default: what is free.")
+max_builds = click.option(
+    "--max-builds", type=int, help="Stop with the best result after this many builds. Default: 200."
+)
 comparing = together(
     inputs,
     click.option(

@@ -61,6 +61,8 @@ class Layer(Difference):
     arithmetic: str | None = None
     arithmetic_detail: str | None = None
     steps: float | None = None
+    module: str | None = None
+    source: str | None = None
 
 
 @dataclass
@@ -111,6 +113,7 @@ class Quantizer:
 @dataclass
 class Pairing:
     modules: dict[str, list[str]] = field(default_factory=dict)
+    folded: dict[str, str] = field(default_factory=dict)
     unpaired: list[str] = field(default_factory=list)
 
 

@@ -1,7 +1,9 @@
 """Tensors on disk: one file for each sample, read back a tensor at a time."""
 
+import contextlib
+import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ from layerdiff.numerics.formats import Array
 
 _ALIGNMENT = 64
 _MAP_FROM = 1 << 16
+_INDEX = "index.jsonl"
+Keep = Callable[[str, Any], None]
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -51,31 +55,47 @@ class Store:
 
     @classmethod
     def write(cls, folder: Path, samples: Iterable[Iterable[tuple[str, Any]]]) -> "Store":
-        store = cls(folder)
+        with cls.writer(folder) as next_sample:
+            for tensors in samples:
+                with next_sample() as keep:
+                    for name, value in tensors:
+                        keep(name, value)
+        return cls.open(folder)
+
+    @staticmethod
+    @contextlib.contextmanager
+    def writer(folder: Path) -> Iterator[Callable[[], contextlib.AbstractContextManager[Keep]]]:
+        """For tensors that arrive through callbacks. The index has a line for each sample, empty if it repeats."""
         folder.mkdir(parents=True, exist_ok=True)
-        for number, tensors in enumerate(samples):
+        numbers, previous = itertools.count(), None
+
+        @contextlib.contextmanager
+        def next_sample() -> Iterator[Keep]:
+            nonlocal previous
             entries = {}
-            with open(folder / f"{number}.bin", "wb") as file:
-                for name, value in tensors:
-                    array = as_array(value)
-                    file.write(bytes(-file.tell() % _ALIGNMENT))
-                    dtype = array.dtype.str if array.dtype.kind in "US" else array.dtype.name
-                    entries[name] = [file.tell(), dtype, list(array.shape)]
-                    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-            store._append(entries)
-        (folder / "index.json").write_text(json.dumps(store._index), encoding="utf-8")
-        return store
+
+            def keep(name: str, value: Any) -> None:
+                array = as_array(value)
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                dtype = array.dtype.str if array.dtype.kind in "US" else array.dtype.name
+                entries[name] = [file.tell(), dtype, list(array.shape)]
+                file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+            with open(folder / f"{next(numbers)}.bin", "wb") as file:
+                yield keep
+            index.write(("" if entries == previous else json.dumps(entries)) + "\n")
+            previous = entries
+
+        with open(folder / _INDEX, "w", encoding="utf-8") as index:
+            yield next_sample
 
     @classmethod
     def open(cls, folder: Path) -> "Store":
         store = cls(folder)
-        for entries in json.loads((folder / "index.json").read_text(encoding="utf-8")):
-            store._append(entries)
+        with open(folder / _INDEX, encoding="utf-8") as index:
+            for line in index:  # samples of one shape share one entry, so more of them cost no more memory
+                store._index.append(json.loads(line) if line.strip() else store._index[-1])
         return store
-
-    def _append(self, entries: dict[str, list[Any]]) -> None:
-        # Samples of one shape share one index, so that more of them cost no more memory.
-        self._index.append(self._index[-1] if self._index and self._index[-1] == entries else entries)
 
     def __len__(self) -> int:
         return len(self._index)

@@ -4,29 +4,14 @@ ONNX Runtime's CPU provider skips most FP16 rounding and has no BF16 arithmetic,
 """
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from layerdiff.graph.model import Model, Node, captured
+from layerdiff.graph.edit import copy_of, with_nodes
+from layerdiff.graph.model import Model, captured
 from layerdiff.graph.retype import ELEMENT_TYPES, convertible, format_of
 from layerdiff.numerics.formats import FP32, TF32
 
 PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
-
-
-def _finish(model: Model, nodes: list[onnx.NodeProto], *constants: TensorProto) -> Model:
-    proto = model.copy_proto()
-    del proto.graph.node[:]
-    proto.graph.node.extend(nodes)
-    proto.graph.initializer.extend(constants)
-    del proto.graph.value_info[:]
-    return model.derive(proto)
-
-
-def _copy(node: Node) -> onnx.NodeProto:
-    proto = onnx.NodeProto()
-    proto.CopyFrom(node.proto)
-    return proto
 
 
 def round_for_real(model: Model) -> Model:
@@ -48,7 +33,7 @@ def round_for_real(model: Model) -> Model:
         return fmt if (fmt := format_of(model, name)) != "fp32" else None
 
     for node in model.nodes:
-        proto, widened = _copy(node), node.index in wide
+        proto, widened = copy_of(node.proto), node.index in wide
         for index, name in enumerate(node.inputs):
             if narrow(name) and (widened or node.op in ("Cast", "Shape", "Size")):
                 if name not in as_wide:
@@ -69,7 +54,7 @@ def round_for_real(model: Model) -> Model:
             if widened:
                 cast(proto.output[index], fmt, rounded)
             as_wide[name] = cast(rounded, "fp32", fresh(f"{name}.wide") if name in pinned else name)
-    return _finish(model, nodes)
+    return with_nodes(model, nodes)
 
 
 def round_products(model: Model) -> Model:
@@ -84,7 +69,7 @@ def round_products(model: Model) -> Model:
         return result
 
     for node in model.nodes:
-        proto = _copy(node)
+        proto = copy_of(node.proto)
         for index, name in enumerate(node.inputs[:2] if node.standard and node.op in PRODUCTS else ()):
             if format_of(model, name) == "fp32":
                 if name not in rounded:
@@ -94,4 +79,4 @@ def round_products(model: Model) -> Model:
                     rounded[name] = step("Where", step("IsNaN", high), name, high) if model.opset >= 9 else high
                 proto.input[index] = rounded[name]
         nodes.append(proto)
-    return _finish(model, nodes, splitter)
+    return with_nodes(model, nodes, [splitter])

@@ -84,6 +84,15 @@ class Node:
         return {item.name: plain(helper.get_attribute_value(item)) for item in self.proto.attribute if item.type}
 
     @property
+    def quantizing(self) -> bool:
+        """Whether it reads or writes quantized codes."""
+        return (
+            "uantize" in self.op
+            or self.op.startswith("QLinear")
+            or self.op in ("QGemm", "MatMulInteger", "ConvInteger")
+        )
+
+    @property
     def metadata(self) -> dict[str, str]:
         return {entry.key: entry.value for entry in self.proto.metadata_props}
 
@@ -97,9 +106,10 @@ class Model:
     def __init__(self, proto: onnx.ModelProto, folder: Path, label: str) -> None:
         self.proto, self.folder, self.label = proto, folder, label
         graph = proto.graph
-        for each in graphs(graph):
-            _name_nodes(each)
+        renamed = {name for each in graphs(graph) for name in _name_nodes(each)}
         self.nodes = [Node(node) for node in graph.node]
+        self.namesakes = [node for node in self.nodes if node.name in renamed]  # in the file, they shared a name
+        self.misplaced: Node | None = None  # in the file, the first to come before a node that it reads from
         self.producer = {name: node for node in self.nodes for name in node.writes}
         self._sort()
         self.consumers: dict[str, list[Node]] = defaultdict(list)
@@ -117,7 +127,9 @@ class Model:
     def _sort(self) -> None:
         position = {id(node): index for index, node in enumerate(self.nodes)}
         sources = [{position[id(self.producer[n])] for n in node.reads if n in self.producer} for node in self.nodes]
-        if all(max(needed, default=-1) < index for index, needed in enumerate(sources)):
+        early = (self.nodes[index] for index, needed in enumerate(sources) if max(needed, default=-1) >= index)
+        self.misplaced = next(early, None)
+        if self.misplaced is None:
             return
         readers = defaultdict(list)
         for index, needed in enumerate(sources):
@@ -235,7 +247,8 @@ class Model:
         return fresh
 
 
-def _name_nodes(graph: onnx.GraphProto) -> None:
+def _name_nodes(graph: onnx.GraphProto) -> Iterator[str]:
+    """Yields the new names of the nodes that had one already."""
     uses = Counter(node.name for node in graph.node)
     taken = set(uses)
     for node in graph.node:
@@ -244,6 +257,8 @@ def _name_nodes(graph: onnx.GraphProto) -> None:
             while name in taken:
                 name += "_"
             taken.add(name)
+            if node.name:
+                yield name
             node.name = name
 
 

@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from layerdiff.graph import weights
+from layerdiff.graph.edit import copy_of
 from layerdiff.graph.files import relocate
 from layerdiff.graph.model import Model, Node, captured, subgraphs
 from layerdiff.numerics.formats import DTYPES, FORMATS, FP32, round_to
@@ -91,6 +92,18 @@ def convertible(model: Model, precision: str) -> list[Node]:
         for node in model.behind(exact, lambda name: name not in model.static or not format_of(model, name)):
             chosen.pop(node.index, None)
     return list(chosen.values())
+
+
+def opset_for(model: Model, precision: str) -> int:
+    """The lowest opset, from the model's own up, in which every convertible node may have this type."""
+    ops = {node.op for node in convertible(model, precision)}
+
+    def allows(op: str, opset: int) -> bool:
+        schema = onnx.defs.get_schema(op, opset)
+        return any(_SCHEMA_TYPES[precision] in slot.types for slot in (*schema.inputs, *schema.outputs))
+
+    opsets = range(max(model.opset, 13 if precision == "bf16" else 1), onnx.defs.onnx_opset_version() + 1)
+    return next((opset for opset in opsets if all(allows(op, opset) for op in ops)), model.opset)
 
 
 def _computes_constant(model: Model, node: Node, chosen: dict[int, Node]) -> bool:
@@ -184,8 +197,7 @@ class _Retyper:
         forms[target] = result
 
     def _convert(self, node: Node) -> None:
-        model, proto = self.model, onnx.NodeProto()
-        proto.CopyFrom(node.proto)
+        model, proto = self.model, copy_of(node.proto)
         chosen = node.index in self.chosen
         target = FP32.name if node.name in self.keep else self.precision
         for index, name in enumerate(node.inputs):

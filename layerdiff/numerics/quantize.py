@@ -73,9 +73,9 @@ class Grid:
     def restore(self, codes: Array) -> Array:
         return (codes.astype(np.float64) - self.zero) * self.scale
 
-    def apply(self, values: Array) -> Array:
+    def quantize(self, values: Array) -> Array:
         clipped = np.clip(self.codes(values), *self.limits)
-        return self.restore(clipped.astype(self.dtype) if is_float(np.zeros((), self.dtype)) else np.rint(clipped))
+        return clipped.astype(self.dtype) if is_float(np.zeros((), self.dtype)) else np.rint(clipped)
 
 
 class Loss:

@@ -6,10 +6,13 @@ from typing import Any, TypeVar
 
 from layerdiff.analysis.evidence import Evidence
 from layerdiff.analysis.job import Job
+from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
+from layerdiff.core.progress import Progress
 from layerdiff.core.report import Answer, Report
 from layerdiff.data.files import check_target, write_text
 from layerdiff.graph.files import weight_files
+from layerdiff.views.progress import progress
 from layerdiff.views.screen import Screen
 
 Reported = TypeVar("Reported", bound=Answer)
@@ -40,15 +43,19 @@ class Targets:
 
 
 def answering(
-    work: Callable[[], Reported],
+    work: Callable[[Progress], Reported],
     show: Callable[[Screen, Reported, bool], None],
     json: str | None,
     everything: bool,
-    protected: Iterable[Any] = (),
+    read: Iterable[Any] = (),
+    written: str | None = None,
 ) -> int:
-    """For the commands whose only file is their JSON: check it, work, write, show, and give the exit code."""
-    target = check_target(json, protected, "--json") if json else None
-    report = work()
+    """For the commands that keep no run: check the JSON's place, work, write, show, and give the exit code."""
+    target = check_target(json, read, "--json") if json else None
+    if target and written and target.resolve() == Path(written).expanduser().resolve():
+        raise InputError(f"--json and -o both name {written}. Give each a file of its own.")
+    with progress() as report_progress:
+        report = work(report_progress)
     if target:
         write_text(target, report.to_json())
     show(Screen(), report, everything)

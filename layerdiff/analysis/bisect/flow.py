@@ -25,7 +25,7 @@ def bisect(job: Job) -> tuple[Report, Evidence]:
         observe.run_plain(job, job.candidate)
     except RunFailure as failure:
         reference.result()
-        if failure.kind == "hung" or not job.candidate.traits.live:
+        if failure.kind == "hung" or not job.candidate.traits.live or (job.paired and job.paired.exported is None):
             raise
         return _narrow_refusal(job, evidence, failure, folder), evidence
     job.budget = job.options.max_builds
@@ -53,6 +53,7 @@ def _follow_up(evidence: Evidence, report: Report, folder: Path | None) -> None:
         hidden = next((finding for finding in report.findings if finding.cause == "optimization"), None)
         if hidden is None:
             layers.confirm(evidence, report)
+            layers.blame_passes(evidence, report)
         if job.candidate.traits.debug_tensors:
             inside.look(evidence, report, hidden)
         if hidden:

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from layerdiff.analysis import observe
+from layerdiff.analysis.bisect.passes import name_passes
 from layerdiff.analysis.evidence import Evidence
 from layerdiff.analysis.search import first_failing
 from layerdiff.core.errors import RunFailure
@@ -107,3 +108,21 @@ def confirm(evidence: Evidence, report: Report) -> None:
         else:
             finding.intermittent = True
             finding.message += " A second build, with less marked, did not show it: the fault comes and goes."
+
+
+def blame_passes(evidence: Evidence, report: Report) -> None:
+    """An optimizer may spoil a node even while its tensors are returned."""
+    job, sweep = evidence.job, evidence.candidate
+    finding = next((each for each in report.findings if each.cause == "fault" and each.side == "candidate"), None)
+    if finding is None or job.candidate.backend.name != "ort" or job.candidate.model is not job.model:
+        return
+    name = str(finding.tensor)
+    marks = [each for each in (*sweep.units[name].sources, name) if each not in job.inputs]
+
+    def is_right(**switches: Any) -> bool:
+        try:
+            return sweep.judged([sweep.unit([name], job.build(marks, **switches))])[0][name].status == "sound"
+        except RunFailure:
+            return False
+
+    name_passes(job, report, finding, is_right)

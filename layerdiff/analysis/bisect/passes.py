@@ -12,7 +12,7 @@ _ROUNDS = 5
 
 
 def name_passes(job: Job, report: Report, finding: Finding, is_right: Callable[..., bool]) -> None:
-    """`is_right` runs the whole unmarked model with the given switches, so every cure named here has been seen to work."""
+    """`is_right` runs the whole model with the given switches, so every cure named here has been seen to work."""
     backend = job.candidate.backend
     assert isinstance(backend, OnnxRuntime)
     job.progress("Trying optimization levels")

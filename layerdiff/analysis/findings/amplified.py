@@ -20,10 +20,14 @@ def _flipped(evidence: Evidence) -> list[str]:
 
     def differs(name: str) -> bool:
         unit, tally = sweep.units[name], evidence.totals.get(name)
-        if tally is None or not tally.outside or not any(map(decides, unit.working)):
+        if tally is None or not tally.outside:
             return False
-        if any("Quant" in node.op or node.op.startswith("QLinear") for node in unit.working):
-            return True
+        if unit.last.op == "DequantizeLinear" and evidence.job.paired:
+            return tally.rel_l2 > 1e-6  # the codes themselves were not seen on both sides
+        if not any(map(decides, unit.working)):
+            return False
+        if any(node.quantizing for node in unit.working):
+            return not evidence.job.quantized
         stepped = tally.exact or (decides(unit.last) and unit.last.op != "TopK")
         return stepped and evidence.incoming(name) <= evidence.job.options.max_error
 

@@ -1,7 +1,8 @@
 """Faults that are there only while nobody looks: the marked run is right, and the plain one is not."""
 
-from layerdiff.analysis.evidence import Evidence
+from layerdiff.analysis.evidence import Evidence, final
 from layerdiff.analysis.findings.case import Case
+from layerdiff.analysis.findings.saturation import without_saturation
 from layerdiff.analysis.replay.judgement import Judgement
 from layerdiff.core.report import Finding
 from layerdiff.core.text import figure
@@ -21,7 +22,7 @@ def judge_whole(evidence: Evidence, outputs: Store, name: str) -> Judgement:
 def find_hidden(case: Case) -> None:
     evidence = case.evidence
     job, candidate = evidence.job, evidence.job.candidate
-    plain = candidate.plain
+    plain = without_saturation(case) or candidate.plain
     if plain is None:
         case.notes.append(
             "Only the marked run was saved, and marking can hide a fault in a fusion. "
@@ -34,11 +35,11 @@ def find_hidden(case: Case) -> None:
     # In batches, each build leaves most fusions alone, so its outputs are no clean baseline.
     batched = len(candidate.trace.stores) > 1 and not case.findings
     moved = 0.0
-    for name, total in evidence.outputs.items():
+    for name in evidence.outputs:
         marked = evidence.totals.get(name)
         if name not in plain or marked is None or name not in evidence.candidate.model.producer:
             continue
-        drift = evidence.tally(name, plain, candidate.trace)
+        drift, total = (evidence.tally(name, plain, other) for other in (candidate.trace, final(job.reference)))
         moved = max(moved, drift.rel_l2)
         noise = 4 * FP32_UNIT + candidate.traits.resolution
         departs = drift.rel_l2 > _DRIFT * marked.rel_l2 + noise

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from layerdiff.analysis.evidence import Evidence
-from layerdiff.analysis.findings import amplified, faults, hidden, precision, ranges
+from layerdiff.analysis.findings import amplified, export, faults, hidden, precision, quantization, ranges
 from layerdiff.analysis.findings.case import Case, quoted
 from layerdiff.analysis.replay.judgement import Judgement
 from layerdiff.core.report import Report
@@ -16,13 +16,18 @@ def conclude(evidence: Evidence, report: Report) -> None:
     job.progress("Weighing the errors")
     excused = faults.wrong_inputs(case, evidence.candidate), faults.wrong_inputs(case, evidence.reference)
     faults.find_faults(case, evidence.candidate, excused[0])
-    faults.find_faults(case, evidence.reference, excused[1])
+    if job.paired:
+        export.find_export_faults(case, report, job.paired)
+    else:
+        faults.find_faults(case, evidence.reference, excused[1])
     if not any(excused):
         ranges.find_range_losses(case)
     precision.find_lower_precision(case)
     open_outputs = _unjudged(case, report)
     if not any(excused) and evidence.complete:
         hidden.find_hidden(case)
+        if job.quantized:
+            quantization.rank_quantizers(case, report)
         amplified.explain_near_ties(case)
         tolerance_only = job.options.tolerance_given and all(_allowed(evidence, each.nodes) for each in case.findings)
         past = [

@@ -25,8 +25,7 @@ def judge_discrete(
     judgement = Judgement(
         error_squares=tally.error_squares if tally.finite else np.inf, value_squares=tally.reference_squares
     )
-    quantized = "Quantize" in node.op or node.op.startswith("QLinear")
-    if quantized:
+    if node.quantizing and not node.op.endswith("Integer"):
         judgement.steps = max(tally.peaks) if exact.dtype.kind != "f" and "float" not in exact.dtype.name else None
     if not tally.outside:
         return judgement
@@ -72,7 +71,7 @@ def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt:
         return False
     if node.op in RANKING:
         return decisions.ranking_holds(call, slack[0], actual, exact)
-    if node.op == "DynamicQuantizeLinear" or node.op.startswith("QLinear"):
+    if node.quantizing and node.op != "QuantizeLinear":
         off = np.abs(gap(actual, exact))
         return bool(off.max() <= 1 and np.count_nonzero(off) <= 2 + _TIE_SHARE * off.size)
     if node.op == "Equal":

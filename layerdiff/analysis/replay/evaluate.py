@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from layerdiff.analysis.replay.integers import unsigned_weights
 from layerdiff.core.errors import BackendError
 from layerdiff.graph.cut import assemble, declare
 from layerdiff.graph.model import RANDOM_OPS, Model, Node, graphs, subgraphs
@@ -97,8 +98,12 @@ class Evaluator:
             )
         return computed
 
-    def opinion(self, source: str, node: Node, values: Mapping[str, Any]) -> list[Any] | None:
+    def opinion(
+        self, source: str, node: Node, values: Mapping[str, Any], *, as_given: bool = False
+    ) -> list[Any] | None:
         """The node's outputs by `onnx.reference` or by ONNX Runtime; None where that one cannot give them."""
+        if source == "runtime" and not as_given:
+            node, values = unsigned_weights(node, values) or (node, values)
         quick = node.standard and node.op in _MOVING | _ROUNDING_ONCE | {"Add", "Sub", "Mul"}
         if source == "reference" and not quick:
             if (

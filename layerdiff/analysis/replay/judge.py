@@ -6,12 +6,14 @@ from layerdiff.analysis.replay.arithmetic import Explanation
 from layerdiff.analysis.replay.calibrated import judge_calibrated
 from layerdiff.analysis.replay.discrete import judge_discrete
 from layerdiff.analysis.replay.evaluate import RANKING, STEPPING, CannotReplay, Evaluator
+from layerdiff.analysis.replay.integers import SATURATED, bias_step, unsigned_weights
 from layerdiff.analysis.replay.judgement import Assumptions, Judgement
 from layerdiff.analysis.replay.unit import Replay, Unit
 from layerdiff.core.text import dims
 from layerdiff.data.store import Store, as_array
 from layerdiff.graph.model import subgraphs
 from layerdiff.numerics.formats import Array, coarsest, is_wide
+from layerdiff.numerics.stats import gap, squares
 
 
 def judge_unit(evaluator: Evaluator, unit: Unit, inputs: Store, assumed: Assumptions) -> dict[str, Judgement]:
@@ -31,11 +33,31 @@ def judge_sample(
         try:
             replay = Replay(evaluator, unit, inputs, sample)
             judgements = {name: _judge(replay, name, unit.store.get(name, sample), assumed) for name in unit.targets}
+            if judgements[name := unit.targets[0]].status == "fault":
+                judgements[name] = _as_integer_kernel(replay, inputs, sample, assumed) or judgements[name]
         except CannotReplay as error:
             judgements = {name: Judgement("unjudged", str(error)) for name in unit.targets}
     for judgement in judgements.values():
         judgement.sample = sample
     return judgements
+
+
+def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assumptions) -> Judgement | None:
+    unit, name = replay.unit, replay.unit.targets[0]
+    actual, node = unit.store.get(name, sample), unit.last
+    if any(bias_step(replay.model, each) is not None for each in unit.nodes):
+        judgement = _judge(Replay(replay.evaluator, unit, inputs, sample, integer_bias=True), name, actual, assumed)
+        detail = "INT32 bias"
+    elif unsigned_weights(node, replay.values) and (
+        signed := replay.evaluator.opinion("runtime", node, replay.values, as_given=True)
+    ):
+        judgement, detail = _against(replay, name, actual, assumed, signed[0]), SATURATED
+    else:
+        return None
+    judgement.arithmetic, judgement.detail, judgement.coarse = "int8", detail, True
+    if actual.shape == replay.exact(name).shape:
+        judgement.error_squares = squares(gap(actual, replay.exact(name)))
+    return judgement if judgement.status != "fault" else None
 
 
 def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exact: Array) -> Judgement:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from layerdiff.analysis.replay.evaluate import RANKING, STEPPING, CannotReplay, Evaluator
+from layerdiff.analysis.replay.integers import with_integer_bias
 from layerdiff.data.store import Store, as_array
 from layerdiff.graph.cut import sources
 from layerdiff.graph.emulate import PRODUCTS
@@ -31,7 +32,9 @@ def decides(node: Node) -> bool:
     if node.op == "Cast":
         return node.attributes.get("to") in (2, 3, 4, 5, 6, 7, 9, 12, 13)
     return (
-        node.op in RANKING | STEPPING or node.op in ("NonMaxSuppression", *_QUANTIZING) or node.op.startswith("QLinear")
+        node.op in RANKING | STEPPING
+        or node.op in ("NonMaxSuppression", "QGemm", *_QUANTIZING)
+        or node.op.startswith("QLinear")
     )
 
 
@@ -71,7 +74,10 @@ class Noise:
 class Replay:
     """One unit on one sample: exactly, with rounded operands, or with rounding noise."""
 
-    def __init__(self, evaluator: Evaluator, unit: Unit, inputs: Store, sample: int) -> None:
+    def __init__(
+        self, evaluator: Evaluator, unit: Unit, inputs: Store, sample: int, integer_bias: bool = False
+    ) -> None:
+        self.integer_bias = integer_bias
         self.evaluator, self.model, self.unit = evaluator, evaluator.model, unit
         self.feeds = {name: self._observed(name, inputs, sample) for name in unit.sources}
         self.values: dict[str, Any] = {}  # the last node's inputs and outputs
@@ -101,6 +107,7 @@ class Replay:
             if unknown := [name for name in node.reads if name not in values and name not in self.model.initializers]:
                 raise CannotReplay(f'its input "{unknown[0]}" is not known')
             operands = {name: values[name] if name in values else self.model.weight(name) for name in node.reads}
+            operands = with_integer_bias(self.model, node, operands) if self.integer_bias else operands
             results = dict(zip(node.outputs, step(node, operands), strict=False))
             values |= results
             for name in (*node.reads, *node.outputs):
@@ -111,7 +118,7 @@ class Replay:
     def _exactly(self, node: Node, operands: dict[str, Any]) -> list[Any]:
         self.computed, self.source = self.evaluator.compute(node, operands)
         if node is not self.unit.last:
-            deciding = decides(node) and (any(map(is_wide, operands.values())) or node.op.startswith("QLinear"))
+            deciding = decides(node) and (any(map(is_wide, operands.values())) or node.quantizing)
             if deciding:
                 self.decided[node.index] = self.computed.values
             rounds = self.computed.spread or self.computed.probe
@@ -131,7 +138,7 @@ class Replay:
 
         def step(node: Node, operands: dict[str, Any]) -> list[Any]:
             names = (node.inputs[:2] if node.op in PRODUCTS else []) if fmt is TF32 else list(operands)
-            if fmt is not TF32 and (node.op in ("Resize", "Upsample") or "Quant" in node.op):
+            if fmt is not TF32 and (node.op in ("Resize", "Upsample") or node.quantizing):
                 names = names[:1]  # scales stay exact
             if node.op == "Gather":
                 return [

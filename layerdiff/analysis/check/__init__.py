@@ -1,0 +1,1 @@
+"""`layerdiff check`: what is wrong with a model file, before any input is run."""

@@ -1,0 +1,23 @@
+import click
+
+from layerdiff.cli import shared
+
+
+@click.command("check")
+@click.argument("model")
+@click.option("-o", "--output", metavar="FILE", help="Write a repaired copy, where a repair keeps the meaning.")
+@shared.shapes
+@shared.reporting
+def command(model: str, output: str | None, shapes: tuple[str, ...], json: str | None, everything: bool) -> int:
+    """Find all that is wrong with a model file. Needs no GPU and no inputs."""
+    from layerdiff.analysis.check.flow import check
+    from layerdiff.core.options import Options, parse_shapes
+    from layerdiff.data.files import check_target
+    from layerdiff.views import review
+    from layerdiff.views.files import answering
+
+    target = check_target(output, [model], "-o") if output else None
+    options = Options(shapes=parse_shapes(shapes, "--shapes"))
+    return answering(
+        lambda progress: check(model, target, options, progress), review.show, json, everything, [model], output
+    )

@@ -1,0 +1,38 @@
+from typing import Any
+
+import click
+
+from layerdiff.cli import shared
+
+
+@click.command("fix")
+@click.argument("model")
+@click.option("-o", "--output", metavar="FILE", required=True, help="Where the repaired model goes.")
+@click.option(
+    "--precision",
+    type=click.Choice(("fp16", "bf16", "int8"), case_sensitive=False),
+    required=True,
+    help="What most of it is to compute in.",
+)
+@shared.inputs
+@click.option("--candidate", metavar="NAME", help="What verifies it. Default: trt, else emulate; for int8, else ort.")
+@click.option("--candidate-model", metavar="FILE", help="With int8: MODEL's quantized form.")
+@shared.limits
+@shared.building
+@shared.memory
+@shared.max_builds
+@shared.reporting
+def command(model: str, output: str, inputs: str | None, json: str | None, everything: bool, **values: Any) -> int:
+    """Write a low-precision model that meets the target."""
+    from layerdiff.analysis.fix.flow import fix
+    from layerdiff.core.options import Options
+    from layerdiff.data.files import check_target
+    from layerdiff.views import cure
+    from layerdiff.views.files import answering
+
+    options = Options(**shared.given(values))
+    read = [model, inputs, *options.files]
+    target = check_target(output, read, "-o")
+    return answering(
+        lambda progress: fix(model, inputs, options, target, progress), cure.show, json, everything, read, output
+    )

@@ -1,0 +1,60 @@
+"""What one forward pass of a PyTorch module did, as plain data. The values lie in a store, under these keys."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from layerdiff.data.store import Store
+
+
+@dataclass
+class Step:
+    """One tensor that an operator computed."""
+
+    key: str  # the same in every pass that takes the same way
+    op: str
+    module: str
+    source: str | None
+    parents: list[str]
+    weights: list[str]  # the parameters and buffers that it read
+    settings: dict[str, Any] = field(default_factory=dict)  # a quantizer's grid, a batch norm's epsilon
+    unstable: str | None = None  # why another pass may give something else: training, state or random
+    decided_at: str | None = None  # the line at which Python last read a value that depends on the inputs
+
+    @property
+    def quantizes(self) -> bool:
+        return "quant_min" in self.settings
+
+
+@dataclass
+class Capture:
+    steps: dict[str, Step] = field(default_factory=dict)
+    leaves: dict[str, list[str]] = field(default_factory=dict)  # what each leaf module computed, over its calls
+    outputs: list[tuple[str, str]] = field(default_factory=list)  # the name that the module gave it, if any, and key
+    training: set[str] = field(default_factory=set)  # modules in training mode
+
+
+@dataclass
+class Paired:
+    """One sample's capture, tied to an ONNX model."""
+
+    capture: Capture
+    sample: int
+    keys: dict[str, str]  # ONNX tensor to step
+    tensors: dict[str, str]  # step to ONNX tensor
+    exported: Store | None  # the ONNX model's own outputs, if it runs
+    stuck: str | None  # the first node that could not run
+
+    def span(self, tensor: str) -> list[Step]:
+        """What PyTorch did to get this tensor from the paired ones before it, in order."""
+        steps, found = self.capture.steps, set[str]()
+        pending = [self.keys[tensor]]
+        while pending:
+            if (
+                (key := pending.pop()) in steps
+                and key not in found
+                and self.tensors.get(key, tensor) == tensor
+                or not found
+            ):
+                found.add(key)
+                pending += steps[key].parents
+        return [step for key, step in steps.items() if key in found]

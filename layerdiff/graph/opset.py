@@ -1,0 +1,32 @@
+"""A model under a newer opset, with the nodes whose form changed on the way converted."""
+
+import onnx
+from onnx import version_converter
+
+from layerdiff.core.errors import InputError
+from layerdiff.graph.model import Model
+
+
+def raise_opset(model: Model, target: int) -> Model:
+    proto = model.proto
+    if proto.functions:
+        from onnx import inliner
+
+        proto = inliner.inline_local_functions(proto)
+    try:
+        converted = version_converter.convert_version(proto, target)
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        cause = str(error).rpartition("failed: ")[2].strip()
+        raise InputError(
+            f"{model.label} cannot be converted to opset {target}: {cause} Export it again with that opset."
+        ) from None
+    needed = onnx.helper.find_min_ir_version_for(list(converted.opset_import), ignore_unknown=True)
+    converted.ir_version = max(converted.ir_version, needed)
+    for node in converted.graph.node:  # the converter drops PyTorch's module names and source lines
+        if node.name in model.by_name and not node.metadata_props:
+            node.metadata_props.extend(model.by_name[node.name].proto.metadata_props)
+    if model.proto.ir_version < 4:
+        inputs = [value for value in converted.graph.input if value.name not in model.initializers]
+        del converted.graph.input[:]
+        converted.graph.input.extend(inputs)
+    return model.derive(converted)

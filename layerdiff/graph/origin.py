@@ -1,0 +1,24 @@
+"""Where in PyTorch a node came from, as far as its exporter wrote that down."""
+
+import re
+
+from layerdiff.graph.model import Node
+
+
+def module_of(node: Node) -> str | None:
+    """The dynamo exporter lists the scopes, ending in the FX node. The older one puts them in the node's name."""
+    if scopes := re.findall(r"'([^']*)'", node.metadata.get("pkg.torch.onnx.name_scopes", "")):
+        return scopes[-2] or None if len(scopes) > 1 else None
+    parts: list[str] = []
+    for part in node.name.split("/")[1:-1] if node.name.startswith("/") else ():
+        if parts and part.startswith(f"{parts[-1]}."):  # a container's child repeats the container's name
+            parts.pop()
+        parts.append(part)
+    return ".".join(parts) or None
+
+
+def source_of(node: Node) -> str | None:
+    """The innermost line outside PyTorch itself."""
+    frames = re.findall(r'File "([^"]+)", line (\d+)', node.metadata.get("pkg.torch.onnx.stack_trace", ""))
+    own = [frame for frame in frames if not re.search(r"[\\/]torch[\\/]", frame[0])]
+    return ":".join(own[-1]) if own else None
