@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from layerdiff.analysis.samples import random_note, samples_for
 from layerdiff.backends import select
 from layerdiff.backends.base import Backend, Traits
 from layerdiff.backends.ort import OnnxRuntime
@@ -21,8 +22,6 @@ from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress, silent
 from layerdiff.core.text import listing, near_miss
 from layerdiff.data.capture import Paired
-from layerdiff.data.conform import conform
-from layerdiff.data.inputs import read_samples
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
@@ -30,7 +29,6 @@ from layerdiff.graph import files
 from layerdiff.graph.measure import tensor_bytes
 from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
-from layerdiff.graph.synthesize import random_samples
 
 _SHARE_OF_FREE_MEMORY = 0.7
 
@@ -150,28 +148,13 @@ class Job:
 
     def _read_inputs(self, source: Any, live: bool) -> None:
         model, options = self.model, self.options
-        for spec in model.inputs:
-            if not spec.tensor:
-                raise InputError(
-                    f'{model.label} takes "{spec.name}" as a sequence or a map. Export it with tensor inputs.'
-                )
-        if source is not None:
-            self.progress("Reading the inputs")
-            samples = conform(read_samples(source, model.inputs), model.inputs, model.label)
-        else:
-            if any(not spec.optional for spec in model.inputs):
-                if not live and not any(
-                    select.is_engine(Path(x))
-                    for x in (options.candidate, options.reference)
-                    if isinstance(x, str | Path)
-                ):
-                    raise InputError(
-                        "Saved outputs hold no inputs. Give the ones that they were made from as --inputs."
-                    )
-                self.setup.append(
-                    f"The inputs are random (seed {options.seed}). Real ones often err more: give them as --inputs."
-                )
-            samples = random_samples(model, options.shapes or options.opt_shapes, options.samples, options.seed)
+        if source is None and any(not spec.optional for spec in model.inputs):
+            named = [Path(each) for each in (options.candidate, options.reference) if isinstance(each, str | Path)]
+            if not live and not any(map(select.is_engine, named)):
+                raise InputError("Saved outputs hold no inputs. Give the ones that they were made from as --inputs.")
+            self.setup.append(random_note(options))
+        self.progress("Reading the inputs")
+        samples = samples_for(model, source, options)
         self.inputs = Store.write(self.scratch.new("inputs"), (sample.items() for sample in samples))
         self.model = self._without_overridden(model)
 

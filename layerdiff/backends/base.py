@@ -17,6 +17,7 @@ class Traits:
     live: bool = True  # it can run any model, marked in any way
     gpu: bool | None = False  # None for a file of unknown origin
     formats: set[str] = field(default_factory=set)  # coarser than FP32, and permitted by its settings
+    built_in: dict[str, int] = field(default_factory=dict)  # an engine's compute layers, by their declared precision
     resolution: float = 0.0  # relative error of the values as they were written down
     memory: int | None = None  # free on its device
     debug_tensors: bool = False

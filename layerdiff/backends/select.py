@@ -47,7 +47,7 @@ def default(options: Options, scratch: Scratch, precision: str | None, *, emulat
             backend.traits()
         except BackendError as error:
             backend.close()
-            reason = "There is no NVIDIA GPU" if "no NVIDIA GPU" in str(error) else "TensorRT cannot be imported"
+            reason = "There is no NVIDIA GPU" if isinstance(error, trt.NoTensorRT) else "TensorRT cannot be imported"
         else:
             return backend, ""
     if emulate or precision in ("tf32", "fp16", "bf16"):

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -25,6 +26,10 @@ from layerdiff.graph.retype import narrow_formats, retype
 
 INSTALL = "Install it with `pip install tensorrt`, or `pip install tensorrt-rtx`."
 _RTX_SWITCH = "POLYGRAPHY_USE_TENSORRT_RTX"
+
+
+class NoTensorRT(BackendError):
+    """It is not installed, or has no GPU."""
 
 
 def installed() -> str | None:
@@ -52,7 +57,7 @@ class TensorRT:
     def __init__(self, options: Options, scratch: Scratch, precision: str | None) -> None:
         module = installed()
         if module is None:
-            raise BackendError(f"TensorRT is not installed. {INSTALL} Without a GPU, use --candidate emulate.")
+            raise NoTensorRT(f"TensorRT is not installed. {INSTALL} Without a GPU, use --candidate emulate.")
         self.options, self.scratch, self.precision = options, scratch, precision
         self.plugins = [str(existing(plugin, "plugin library").resolve()) for plugin in options.plugins]
         self.rtx = module == "tensorrt_rtx"
@@ -73,7 +78,7 @@ class TensorRT:
     def traits(self) -> Traits:
         version, gpu = self.facts["version"], self.facts["gpu"]
         if gpu is None:
-            raise BackendError(
+            raise NoTensorRT(
                 "TensorRT is installed, but there is no NVIDIA GPU or driver. Run `layerdiff doctor`, "
                 "or use --candidate emulate."
             )
@@ -114,7 +119,7 @@ class TensorRT:
 
     def run(self, model: Model, inputs: Store, marks: Sequence[str] = (), **switches: Any) -> Store:
         """Switches: `fresh` (no timing cache), `debug` (unfused tensors); `describe`, `timed`, `profiled` fill `last`."""
-        self.traits()
+        TensorRT.traits(self)
         target = self.scratch.new("tensors")
         asked = {name: bool(switches.get(name)) for name in ("describe", "timed", "profiled")}
         debug = bool(switches.get("debug")) or self.name == "engine"
@@ -160,13 +165,16 @@ class Engine(TensorRT):
     def traits(self) -> Traits:
         built = super().traits().side
         side = Side(self.name, f"{self.path.name} in {built.title}", built.version, built.device, self.believed)
-        return Traits(side, live=False, gpu=True, formats={self.believed} - {"fp32"} if self.believed else set())
+        layers = self.examine(profiled=False).described
+        formats = {self.believed or "", *(layer.precision for layer in layers)} & {"tf32", "fp16", "bf16", "int8"}
+        built_in = Counter(layer.precision for layer in layers if layer.role == "compute")
+        return Traits(side, live=False, gpu=True, formats=formats, built_in=built_in)
 
     def _settings(self, model: Model, marks: Sequence[str], switches: dict[str, Any]) -> dict[str, Any]:
         return {"engine": str(self.path.resolve()), "plugins": self.plugins}
 
     def examine(self, profiled: bool) -> EngineFacts:
-        self.traits()
+        super().traits()
         return EngineFacts(
             **self._call("examine", profiled=profiled, engine=str(self.path.resolve()), plugins=self.plugins)
         )

@@ -4,7 +4,7 @@ from layerdiff.cli import shared
 
 
 @click.command("doctor")
-@click.option("--capability", metavar="X.Y", help="Say which precisions this compute capability runs fast.")
+@shared.capability
 @shared.reporting
 def command(capability: str | None, json: str | None, everything: bool) -> int:
     """Check the runtimes and the GPU, and say how to mend each gap."""

@@ -45,6 +45,49 @@ class Cure(Answer):
     builds: int = 0
 
 
+@dataclass
+class Kernel:
+    """A layer of an engine."""
+
+    name: str
+    nodes: list[str]
+    precision: str
+    tf32_possible: bool
+    kind: str
+    role: str
+    multiply_accumulates: int | None = None
+    time_ms: float | None = None
+
+
+@dataclass(kw_only=True)
+class Makeup:
+    """One engine. The shares are of its compute layers, opaque ones included."""
+
+    engine: str = ""
+    precision: str | None = None
+    layer_shares: dict[str, float] = field(default_factory=dict)
+    work_shares: dict[str, float] = field(default_factory=dict)
+    fallbacks: list[str] = field(default_factory=list)
+    reformats: int = 0
+    casts: int = 0
+    latency_ms: float | None = None
+    layers: list[Kernel] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Inspection(Makeup, Answer):
+    other: Makeup | None = None
+    fast_precisions: list[str] | None = None
+
+
+@dataclass(kw_only=True)
+class Marking(Answer):
+    output: str
+    inputs: str
+    tensors: list[str]
+    commands: dict[str, list[str]]
+
+
 @dataclass(kw_only=True)
 class Review(Answer):
     opset: int

@@ -60,12 +60,15 @@ def text_of(path: Path) -> str:
         ) from None
 
 
-def json_documents(path: Path) -> Iterator[Any]:
-    """Each top-level value of a JSON or JSON Lines file, with Polygraphy's arrays decoded."""
+def json_documents(path: Path, strict: bool = True) -> Iterator[Any]:
+    """Each top-level value of a JSON or JSON Lines file, with Polygraphy's arrays decoded.
+
+    Without `strict`, a key may repeat and a string may hold control characters, as in what TensorRT writes.
+    """
 
     def build(pairs: list[tuple[str, Any]]) -> Any:
         entries = dict(pairs)
-        if len(entries) != len(pairs):
+        if strict and len(entries) != len(pairs):
             keys = [key for key, _ in pairs]
             raise InputError(f'{path} has the key "{max(keys, key=keys.count)}" twice in one object. Keep one.')
         return _revive(entries, path)
@@ -73,7 +76,7 @@ def json_documents(path: Path) -> Iterator[Any]:
     text = text_of(path)
     if '"dimensions"' in text[:4096]:  # trtexec prints these as C does
         text = _C_NUMBERS.sub(lambda m: m[0].replace("inf", "Infinity") if "inf" in m[0] else "NaN", text)
-    decoder = json.JSONDecoder(object_pairs_hook=build)
+    decoder = json.JSONDecoder(object_pairs_hook=build, strict=strict)
     position = _skip_space(text, 0)
     if position == len(text):
         raise InputError(f"{path} is empty. Write or copy it again.")
@@ -191,18 +194,3 @@ def from_lists(value: Any, where: str) -> Array:
             raise InputError(f"{where} holds {found} where a number belongs. Give nested lists of numbers; NaN is one.")
         return array.astype(str)
     return array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
-
-
-def polygraphy_json(tensors: dict[str, Array], runner: str | None = None) -> str:
-    """One sample as Polygraphy saves inputs or, given a runner's name, outputs."""
-
-    def packed(array: Array) -> dict[str, str]:
-        buffer = io.BytesIO()
-        np.save(buffer, array.astype(np.float32) if array.dtype.isbuiltin == 2 else array, allow_pickle=False)
-        return {"array": base64.b64encode(buffer.getvalue()).decode(), "polygraphy_class": "ndarray"}
-
-    if runner is None:
-        return json.dumps([{name: packed(array) for name, array in tensors.items()}])
-    outputs = {name: {"values": packed(array), "polygraphy_class": "LazyArray"} for name, array in tensors.items()}
-    iteration = {"outputs": outputs, "runtime": 0.0, "runner_name": runner, "polygraphy_class": "IterationResult"}
-    return json.dumps({"lst": [[runner, [iteration]]], "polygraphy_class": "RunResults"})

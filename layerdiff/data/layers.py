@@ -22,6 +22,22 @@ _TYPES = (
 )
 
 
+# In order: the first pattern that a layer's kind matches. A kernel that TensorRT generated tells more by its name.
+_ROLES = (
+    ("opaque", r"^$|myelin|foreign|plugin"),
+    ("reformat", r"reformat|^copy$"),
+    ("cast", r"^cast$"),
+    ("compute", r"conv(?!er)|correlation|gemm|matmul|matrix_?multiply|fully_?connected|attention|einsum|rnn"),
+)
+_GENERATED = (
+    ("compute", r"_gemm_|mha|^__my[a-z]\d*_(?:[A-Z][a-z]*)*?(?:Corr|Conv|Deco|Fc)(?![a-z])"),
+    ("cast", r"^__my[a-z]\d*_(?:Move|Tran|Resh)*Cast(?:Move|Tran|Resh|Cast)*_"),
+    ("reformat", r"^__my[a-z]\d*_(?:Move|Tran)+_"),
+)
+_OPERANDS = ("fp32", "fp16", "bf16", "fp8", "fp4", "int8")
+UNKNOWN = "unknown"
+
+
 @dataclass
 class EngineTensor:
     name: str
@@ -38,6 +54,32 @@ class EngineLayer:
     weights: list[EngineTensor]
     outputs: list[EngineTensor]
     tactic: str
+    listed: bool  # the engine lists its nodes; else they are read from its name
+
+    @property
+    def role(self) -> str:
+        """compute (a convolution or a matrix product), reformat, cast, opaque or other."""
+        found = (role for role, pattern in _ROLES if re.search(pattern, self.kind, re.IGNORECASE))
+        generated = (role for role, pattern in _GENERATED if re.search(pattern, self.name))
+        return next(found, None) or next(generated, "other")
+
+    @property
+    def precision(self) -> str:
+        """The type of its operands. That of its result says nothing: an INT8 product may give floats."""
+        types = [each.type for each in self.inputs if each.type in _OPERANDS]
+        if self.role == "opaque" or not self.inputs:
+            return UNKNOWN
+        if not types:
+            return self.inputs[0].type or UNKNOWN
+        weights = max(self.weights, key=lambda each: each.size, default=None)
+        floats = {types[0], weights.type if weights and weights.size > 1 else types[0]} & {"fp32", "fp16", "bf16"}
+        # A fused layer may cast its input before it multiplies.
+        return UNKNOWN if self.role == "compute" and "fusion" in self.kind and len(floats) > 1 else types[0]
+
+    @property
+    def tf32_possible(self) -> bool:
+        plain_kernel = re.search(r"ffma|sgemm|scudnn|simt", self.tactic) and "tf32" not in self.tactic
+        return self.role == "compute" and self.precision == "fp32" and not plain_kernel
 
 
 def _type(text: Any) -> str | None:
@@ -74,6 +116,10 @@ def read_layers(document: Any, where: str) -> list[EngineLayer]:
         nodes = re.findall(
             r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\s*\[ONNX Layer|\s*$)", str(entry.get("Metadata", "")), re.DOTALL
         )
+        listed = bool(nodes)
+        if "Metadata" not in entry and not re.match(r"Reformatting |\{ForeignNode|__my", str(entry["Name"])):
+            # Without that field, a layer is named after its nodes: "conv + PWN(PWN(sigmoid), mul)".
+            nodes = [name for name in re.split(r" \+ | \|\| |, |PWN\(|\)", str(entry["Name"])) if name]
         layers.append(
             EngineLayer(
                 str(entry["Name"]),
@@ -83,6 +129,7 @@ def read_layers(document: Any, where: str) -> list[EngineLayer]:
                 [tensor for key in ("Constants", "Weights") for tensor in _tensors(entry.get(key)) if tensor.size],
                 _tensors(entry.get("Outputs")),
                 str(entry.get("TacticName", "")),
+                listed,
             )
         )
     return layers

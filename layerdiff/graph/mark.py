@@ -21,15 +21,20 @@ def mark(model: Model, tensors: Iterable[str], *, typed: bool) -> onnx.ModelProt
     proto = model.copy_proto()
     outputs = set(model.outputs)
     variables = [
-        gs.Variable(name, onnx.helper.np_dtype_to_tensor_dtype(_likely_type(model, name)) if typed else None)
-        for name in dict.fromkeys(tensors)
-        if name not in outputs
+        _declared(model, name) if typed else gs.Variable(name) for name in dict.fromkeys(tensors) if name not in outputs
     ]
     for value in gs.export_onnx(gs.Graph(outputs=variables), do_type_check=False).graph.output:
         if not typed:
             value.ClearField("type")
         proto.graph.output.append(value)
     return proto
+
+
+def _declared(model: Model, name: str) -> gs.Variable:
+    shape = model.specs[name].shape
+    # Inference invents names for open sizes. A rank is all that ONNX's checker asks for.
+    sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
+    return gs.Variable(name, onnx.helper.np_dtype_to_tensor_dtype(_likely_type(model, name)), sizes)
 
 
 def _likely_type(model: Model, name: str) -> np.dtype[Any]:

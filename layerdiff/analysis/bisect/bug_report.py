@@ -17,7 +17,7 @@ from layerdiff.backends.ort import OnnxRuntime
 from layerdiff.core.errors import InputError
 from layerdiff.core.report import Finding, Report, Reproducer
 from layerdiff.core.text import command, count, printable
-from layerdiff.data.decode import polygraphy_json
+from layerdiff.data import encode
 from layerdiff.graph import files
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.stats import Tally
@@ -54,7 +54,7 @@ def write_files(job: Job, subject: Subject, report: Report, finding: Finding, fa
     live = subject.traits.live and isinstance(backend, OnnxRuntime | trt.TensorRT)
     environment, flags = _runner(subject, subject.traits.side.precision)
     arguments = ["run", "model.onnx", *flags, "--load-inputs", "inputs.json"]
-    texts = {"inputs.json": polygraphy_json(region.inputs)}
+    texts = {"inputs.json": encode.polygraphy_inputs([region.inputs])}
     for name, expected in failing.expected.items():
         tally = Tally().add(failing.actual.get(name, expected), expected)
         error = max(tally.peaks) if tally.finite else tally.magnitude
@@ -64,8 +64,8 @@ def write_files(job: Job, subject: Subject, report: Report, finding: Finding, fa
             ["--onnx-outputs", name] if len(region.model.outputs) > 1 and finding.cause != "optimization" else []
         )
         texts |= {
-            "expected.json": polygraphy_json(failing.expected, "expected"),
-            "actual.json": polygraphy_json(failing.actual, "actual"),
+            "expected.json": encode.polygraphy_outputs(failing.expected, "expected"),
+            "actual.json": encode.polygraphy_outputs(failing.actual, "actual"),
         }
     line = command(*(f"{key}={value}" for key, value in environment.items()), "polygraphy", *arguments)
     try:

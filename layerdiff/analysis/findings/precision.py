@@ -7,6 +7,7 @@ from layerdiff.core.report import Finding
 from layerdiff.core.text import count, listing
 from layerdiff.numerics.formats import COARSENESS
 
+_REBUILD = "Rebuild it without the lower precision."
 _REMEDIES = {
     "tf32": "TensorRT turns TF32 on by default: build with --noTF32, or set NVIDIA_TF32_OVERRIDE=0.",
     "fp16": "Look for an FP16 flag or an FP16 conversion in the build script, and remove it.",
@@ -14,9 +15,26 @@ _REMEDIES = {
 }
 
 
+def _by_description(case: Case, declared: str) -> bool:
+    """An engine that describes its layers needs no inference from its numbers."""
+    evidence = case.evidence
+    built_in = evidence.job.candidate.traits.built_in
+    lower = {name: layers for name, layers in built_in.items() if COARSENESS.get(name, 0) > COARSENESS[declared]}
+    if lower:
+        where = listing(f"{layers} in {name.upper()}" for name, layers in lower.items())
+        message = (
+            f"The engine should compute in {declared.upper()}, but of its "
+            f"{count(sum(built_in.values()), 'compute layer')} it describes {where}."
+        )
+        advice = _REMEDIES.get(max(lower, key=lower.__getitem__), _REBUILD)
+        case.findings.append(Finding("lower-precision", [], message, f"{advice} `layerdiff inspect` lists them."))
+        case.accounted.update(evidence.model.outputs)
+    return bool(lower)
+
+
 def find_lower_precision(case: Case) -> None:
     sweep, declared = case.evidence.candidate, case.evidence.job.options.precision
-    if declared is None:
+    if declared is None or _by_description(case, declared):
         return
     lower = sweep.having(
         lambda each: (
@@ -44,7 +62,7 @@ def find_lower_precision(case: Case) -> None:
         else:
             where += f", first {unit.last}"
         message = f"The candidate should compute in {declared.upper()}, but {where}."
-        advice = _REMEDIES.get(found, "Rebuild it without the lower precision.")
+        advice = _REMEDIES.get(found, _REBUILD)
     nodes = [node.name for node in unit.working]
     case.findings.append(Finding("lower-precision", nodes, message, advice, tensor=first, sample=judgement.sample))
     case.accounted |= case.evidence.model.reach(lower)

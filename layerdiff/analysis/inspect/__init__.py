@@ -1,0 +1,1 @@
+"""`layerdiff inspect`: what an engine computes in, and where its time goes."""

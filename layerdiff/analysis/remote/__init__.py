@@ -1,0 +1,1 @@
+"""`layerdiff mark`: a model, inputs and commands for a device that cannot run layerdiff."""

@@ -1,0 +1,61 @@
+from typing import Any
+
+import click
+
+from layerdiff.cli import shared
+from layerdiff.core.options import PRECISIONS
+
+
+@click.command("inspect")
+@click.argument("engines", metavar="ENGINE|LAYERS.json|MODEL [OTHER]", nargs=-1)
+@click.option(
+    "--precision",
+    "precisions",
+    type=click.Choice((*PRECISIONS, "fp8"), case_sensitive=False),
+    multiple=True,
+    help="What it should compute in; a model is built so. Twice, for two engines or two builds.",
+)
+@click.option(
+    "--profile",
+    "profiles",
+    metavar="[FILE]",
+    is_flag=False,
+    flag_value="",
+    multiple=True,
+    help="Time the layers here, or read trtexec's --exportProfile, once for each engine.",
+)
+@click.option("--model", metavar="FILE", help="The engine's ONNX model, to count multiply-accumulates.")
+@shared.capability
+@shared.inputs
+@shared.building
+@shared.reporting
+def command(
+    engines: tuple[str, ...],
+    precisions: tuple[str, ...],
+    profiles: tuple[str, ...],
+    model: str | None,
+    capability: str | None,
+    inputs: str | None,
+    json: str | None,
+    everything: bool,
+    **values: Any,
+) -> int:
+    """Say what an engine really computes in, and where its time goes."""
+    from layerdiff.analysis.inspect.flow import inspect
+    from layerdiff.core.options import Options
+    from layerdiff.views import inspection
+    from layerdiff.views.files import answering
+
+    # In `inspect --profile a.engine`, the word after the flag is no profile.
+    swallowed = [each for each in profiles if each.endswith((".engine", ".plan", ".trt", ".onnx"))]
+    engines, profiles = (*swallowed, *engines), tuple("" if each in swallowed else each for each in profiles)
+    if not engines:
+        raise click.UsageError("Name an engine, its description as JSON, or an ONNX model.")
+    options = Options(**shared.given(values))
+    return answering(
+        lambda progress: inspect(engines, precisions, profiles, model, inputs, capability, options, progress),
+        inspection.show,
+        json,
+        everything,
+        [*engines, *profiles, model, inputs, *options.files],
+    )

@@ -1,0 +1,51 @@
+from typing import Any
+
+import click
+
+from layerdiff.cli import shared
+from layerdiff.core.options import PRECISIONS
+
+
+@click.command("mark")
+@click.argument("model")
+@click.option("-o", "--output", metavar="FILE", required=True, help="The marked model. Its inputs go beside it.")
+@click.option("--from", "start", metavar="NODE", help="Mark from this node on, in graph order.")
+@click.option("--to", "stop", metavar="NODE", help="Mark up to this node.")
+@click.option(
+    "--node", "names", metavar="NODE", multiple=True, help="Mark what this node reads and writes; repeatable."
+)
+@click.option("--every", type=click.IntRange(1), default=1, metavar="N", help="Mark only every Nth tensor.")
+@click.option(
+    "--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="What the device is to build in."
+)
+@shared.inputs
+@shared.reporting
+def command(
+    model: str,
+    output: str,
+    start: str | None,
+    stop: str | None,
+    names: tuple[str, ...],
+    every: int,
+    inputs: str | None,
+    json: str | None,
+    everything: bool,
+    **values: Any,
+) -> int:
+    """Write a marked model, inputs and commands for another machine."""
+    from layerdiff.analysis.remote.flow import Choice, prepare
+    from layerdiff.core.options import Options
+    from layerdiff.data.files import check_target
+    from layerdiff.views import marking
+    from layerdiff.views.files import answering
+
+    target, options = check_target(output, [model, inputs], "-o"), Options(**shared.given(values))
+    choice = Choice(start, stop, names, every)
+    return answering(
+        lambda _: prepare(model, inputs, target, choice, options),
+        marking.show,
+        json,
+        everything,
+        [model, inputs],
+        output,
+    )

@@ -1,0 +1,145 @@
+"""Live TensorRT: `pytest -m gpu`. The full-size models are in benchmarks/tensorrt.py."""
+
+import importlib.util
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.graphs import FAMILIES, Builder
+from layerdiff import bisect, compare
+from layerdiff.graph import files
+from layerdiff.graph.retype import retype
+from tests.support import FIXTURES, changed, expected, findings, live, polygraphy, saved, small
+
+pytestmark = pytest.mark.gpu
+RTX = importlib.util.find_spec("tensorrt") is None or os.environ.get("POLYGRAPHY_USE_TENSORRT_RTX", "0") != "0"
+
+
+def built(model, name):
+    """An engine, as a user's own script would make it."""
+    flags = ["--use-gpu"] if RTX else ["--strongly-typed"]
+    arguments = [saved(model, f"{name}.onnx"), "-o", f"{name}.engine", "--profiling-verbosity", "detailed", *flags]
+    result = polygraphy("convert", *arguments, "--convert-to", "trt", POLYGRAPHY_USE_TENSORRT_RTX=str(int(RTX)))
+    assert result.returncode == 0, result.stdout + result.stderr
+    return f"{name}.engine"
+
+
+def in_fp16(model):
+    files.save(retype(files.load(model), "fp16", Path("weights").absolute()), Path("fp16.onnx"))
+    return onnx.load("fp16.onnx")
+
+
+def perceptron(quantized=False, size=1024):
+    b = Builder()
+    x = b.input("x", [4 * size, size])
+
+    def on_grid(value, scale):
+        return b("DequantizeLinear", b("QuantizeLinear", value, scale, np.int8(0)), scale, np.int8(0))
+
+    for number in range(3):
+        operands = x, b.normal(size, size, scale=size**-0.5)
+        operands = map(on_grid, operands, (0.03, 0.001)) if quantized else operands
+        x = b("Relu", b("MatMul", *operands, name=f"fc{number}"), name=f"act{number}")
+    return b.model(x)
+
+
+def needs_the_fault(result):
+    if not result.findings:
+        pytest.skip("this TensorRT computes Trilu rightly")
+
+
+def test_fp32_really_turns_tf32_off(cli):
+    default, exact = (cli("run", *live("head-tf32"), *more).report for more in ([], ["--precision", "fp32"]))
+    assert (default["verdict"], exact["verdict"], default["candidate"]["backend"]) == ("rounding", "match", "trt")
+    assert default["layers"][0]["arithmetic"] == "tf32"
+    assert default["layers"][0]["rel_l2"] > 100 * exact["layers"][0]["rel_l2"]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_planted_fault_is_the_only_one(precision):
+    model, sample = FAMILIES["transformer"](0)
+    node = next(each.name for each in model.graph.node if each.op_type == "Softmax")
+    feeds = sample(np.random.default_rng(0))
+    report = compare(model, feeds, precision=precision, candidate_model=changed(model, node, axis=2))
+    assert findings(report) == [("fault", [node])]
+
+
+def test_samples_of_several_shapes():
+    model, feeds = small()
+    report = compare(model, [feeds, {"x": feeds["x"][:1]}], max_shapes="x:64x16", workspace="1G")
+    assert report.exit_code == 0 and len(report.layers) == 3
+
+
+def test_a_real_fault_becomes_a_small_reproducer(cli):
+    needs_the_fault(result := cli("bisect", *live("triangle-fault"), "--repro", "repro"))
+    assert result.findings == [("fault", ["triangle"])] and result.report["reproducer"]["verified"]
+    assert len(onnx.load("repro/model.onnx").graph.node) <= 3
+
+
+def test_unfused_tensors_get_their_onnx_names():
+    exports = pytest.importorskip("benchmarks.exports")
+    _, model, feeds = exports.exported(exports.resnet18, False)
+    report = bisect(model, feeds)
+    # A tensor under a wrong name would be off by about its own size.
+    assert len(report.inside) >= 15 and max(row.rel_l2 for row in report.inside) < 0.01
+
+
+def test_an_overflow_is_cured_in_the_engine(cli):
+    result = cli("fix", *live("encoder-overflow"), "--precision", "fp16", "-o", "out.onnx")
+    assert result.code == 0 and set(result.report["latency_ms"]) == {"fixed", "fp32", "fp16"}
+    assert {(each["node"][:3], each["ran_in"]) for each in result.report["kept"]} == {("ln2", "fp32")}
+
+
+def test_a_quantized_model(cli):
+    result = cli("run", *live("mlp-int8"))
+    assert result.code == 0 and cli("check", FIXTURES / "mlp-int8/model.onnx").code == 0
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_pytorch_onnx_and_the_engine_in_one_run(device):
+    exports = pytest.importorskip("benchmarks.exports")
+    module, model, feeds = exports.exported(exports.resnet18, False)
+    report = compare(model, feeds, reference=module.to(device))
+    export, engine = report.stages.values()
+    assert report.verdict == "rounding" and export < 1e-5 < engine and not report.pairing.unpaired
+
+
+def test_inspect_tells_three_engines_apart(cli):
+    models = {"fp32": perceptron(), "fp16": in_fp16(perceptron()), "int8": perceptron(quantized=True)}
+    for precision, model in models.items():
+        assert cli("inspect", built(model, precision)).report["layer_shares"] == {precision: 1}
+    result = cli("inspect", "fp32.engine", "fp16.engine", "--profile")
+    assert all(each["time_ms"] for each in result.report["other"]["layers"] if each["role"] == "compute")
+    assert "fp16.engine is" in result.text and result.report["latency_ms"]
+
+
+def test_inspect_builds_a_model_twice(cli):
+    result = cli("inspect", saved(perceptron(size=64)), "--precision", "fp32", "--precision", "fp16", "--profile")
+    assert (result.report["work_shares"], result.report["other"]["work_shares"]) == ({"fp32": 1}, {"fp16": 1})
+
+
+def test_an_fp16_engine_that_was_meant_to_be_fp32(cli):
+    engine = built(in_fp16(FIXTURES / "detector-fp16/model.onnx"), "detector")
+    result = cli("run", *live("detector-fp16"), "--candidate", engine, "--precision", "fp32")
+    assert [cause for cause, _ in result.findings] == ["lower-precision"] and len(result.report["emulated"]) == 3
+    assert cli("run", *live("detector-fp16"), "--candidate", engine).report["verdict"] == "rounding"
+    Path(engine).write_bytes(Path(engine).read_bytes()[:-999])
+    result = cli("run", *live("detector-fp16"), "--candidate", engine)
+    assert result.code == 3 and "kind of GPU" in result.err
+
+
+@pytest.mark.parametrize("name", ["head-tf32", "triangle-fault"])
+def test_the_printed_commands_make_the_round_trip(cli, name):
+    saved(onnx.load(FIXTURES / name / "model.onnx"))
+    commands = cli("mark", "model.onnx", *live(name)[1:], "-o", "marked.onnx").report["commands"]
+    *_, classic, rtx, [back] = commands.values()
+    for words in map(shlex.split, rtx if RTX else classic):
+        at = words.index("polygraphy")
+        assert polygraphy(*words[at + 1 :], **dict(each.split("=") for each in words[:at])).returncode == 0
+    there, here = cli(*shlex.split(back)[1:]), cli("run", *live(name))
+    assert (there.report["verdict"], there.findings) == (here.report["verdict"], here.findings)
+    assert here.report["verdict"] in ("rounding", expected(name)["verdict"])

@@ -1,0 +1,112 @@
+"""The trip to a device and back. ONNX Runtime under Polygraphy stands where the device would."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.graphs import chain, transformer
+from layerdiff.data.files import safe_name
+from tests.support import FIXTURES, changed, expected, live, polygraphy, saved, small, tensors_of
+
+
+def on_device(model, inputs, outputs):
+    assert not polygraphy("run", model, "--onnxrt", "--load-inputs", inputs, "--save-outputs", outputs).returncode
+
+
+def test_each_trip_narrows_the_stretch(cli):
+    model, _ = chain(40)
+    node = model.graph.node[22].name
+    saved(changed(model, node, "Div"), "device.onnx")
+    choice = ["--every", "8"]
+    for nodes in (8, 1):
+        assert cli("mark", "device.onnx", *choice, "-o", "marked.onnx").code == 0
+        on_device("marked.onnx", "marked.inputs/inputs.json", "marked.json")
+        result = cli("run", saved(model), "--inputs", "marked.inputs/inputs.json", "--candidate", "marked.json")
+        [finding] = result.report["findings"]
+        assert node in finding["nodes"] and len(finding["nodes"]) == nodes
+        choice = shlex.split(finding["advice"].split("`")[1])[3:7]
+
+
+def test_the_marked_model_keeps_its_versions_and_is_valid(cli):
+    model, _ = transformer(0)
+    model.ir_version = 9
+    result = cli("mark", saved(model), "-o", "marked.onnx")
+    marked = onnx.load("marked.onnx")
+    onnx.checker.check_model(marked, full_check=True)
+    assert (marked.ir_version, marked.opset_import, marked.graph.node) == (9, model.opset_import, model.graph.node)
+    assert {each.type.tensor_type.elem_type for each in marked.graph.output} == {onnx.TensorProto.FLOAT}
+    today, old = (shlex.split(lines[0]) for lines in list(result.report["commands"].values())[:2])
+    for words, dtype in ((today, np.int64), (old, np.int32)):
+        files = dict(each.split(":") for each in words[-2].removeprefix("--loadInputs=").split(","))
+        assert (
+            np.fromfile(files["attention_mask"], dtype).tolist()
+            == [1] * 2 * model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+        )
+    assert "--explicitBatch" in old and "--explicitBatch" not in today
+
+
+def test_open_shapes_reach_the_commands(cli):
+    Path("in.json").write_text(json.dumps([{"x": np.ones((rows, 16)).tolist()} for rows in (3, 2)]))
+    text = cli("mark", saved(small()[0]), "--inputs", "in.json", "--precision", "fp32", "-o", "m.onnx").out
+    assert all(each in text for each in ("--shapes=x:3x16", "--trt-min-shapes 'x:[2,16]'", "--noTF32", "first.json"))
+
+
+def test_nothing_of_the_users_is_overwritten(cli):
+    before = saved(small()[0]).read_bytes()
+    assert cli("mark", "model.onnx", "-o", "model.onnx").code == 2 and Path("model.onnx").read_bytes() == before
+    assert cli("mark", "model.onnx", "-o", "m.onnx").code == 0
+    assert cli("mark", "model.onnx", "--inputs", "m.inputs/inputs.json", "-o", "m.onnx").code == 2
+    assert 'Did you mean "first"' in cli("mark", "model.onnx", "--from", "frist", "-o", "m.onnx").err
+
+
+def as_printed(tensors, path):
+    entries = [
+        f'{{ "name" : "{name}"\n, "dimensions" : "{"x".join(map(str, x.shape))}"\n'
+        f', "values" : [ {", ".join(f"{value:g}" for value in x.flat)} ]\n}}'
+        for name, x in tensors.items()
+    ]
+    Path(path).write_text("[\n" + "\n, ".join(entries) + "]\n")
+
+
+def as_raw(tensors, path):
+    Path(path).mkdir()
+    for name, x in tensors.items():
+        x.tofile(Path(path, f"{safe_name(name)}.output.{'.'.join(map(str, x.shape))}.fp32.raw"))
+
+
+def as_npy(tensors, path):
+    Path(path).mkdir()
+    for name, x in tensors.items():
+        np.save(Path(path, f"{name}.npy"), x)
+
+
+def as_old_polygraphy(tensors, path):
+    source = "trt.json" if len(tensors) > 2 else "trt-plain.json"
+    text = (FIXTURES / Path(path).parent.name / source).read_text()
+    for kind in ("ndarray", "LazyArray", "IterationResult", "RunResults"):
+        text = text.replace(f'"polygraphy_class": "{kind}"', f'"__polygraphy_encoded_{kind}": true')
+    Path(path).write_text(text.replace("LazyArray", "LazyNumpyArray"))
+
+
+@pytest.mark.parametrize("write", [as_printed, as_raw, as_npy, as_old_polygraphy])
+@pytest.mark.parametrize("name", ["head-tf32", "triangle-fault"])
+def test_every_form_that_comes_back(cli, name, write):
+    Path(name).mkdir()
+    write(tensors_of(name), f"{name}/marked")
+    write(tensors_of(name, "trt-plain.json"), f"{name}/plain")
+    result = cli("run", *live(name), "--candidate", f"{name}/marked", "--candidate-plain", f"{name}/plain")
+    assert result.report["verdict"] == expected(name)["verdict"]
+    assert result.findings == [(each["cause"], [each["node"]]) for each in expected(name)["findings"]]
+    assert ("six digits" in result.text) == (write is as_printed)
+
+
+def test_fp16_shows_in_the_outputs_alone(cli):
+    result = cli(
+        "run", *live("detector-fp16"), "--candidate", FIXTURES / "detector-fp16/trt-plain.json", "--precision", "fp32"
+    )
+    assert [cause for cause, _ in result.findings] == ["lower-precision"]
+    assert set(result.report["emulated"]) == {"tf32", "fp16", "bf16"}
