@@ -1,5 +1,6 @@
 """Full-size architectures with seeded random weights, made with torchvision and transformers."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -80,3 +81,14 @@ def with_operator_changed(path, target):
     node.op_type = "Sub"
     onnx.save(model, target)
     return node.name
+
+
+def with_overflow(path, target):
+    """One feed-forward block's result passes 65,504 before its layer norm, as some trained transformers' do."""
+    model = onnx.load(path)
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if re.search(r"layer\.5/(intermediate|output)/dense/MatMul", node.name):
+            weights = stored[node.input[1]]
+            weights.CopyFrom(onnx.numpy_helper.from_array(300 * onnx.numpy_helper.to_array(weights), weights.name))
+    onnx.save(model, target)

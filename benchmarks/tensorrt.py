@@ -32,6 +32,8 @@ def layerdiff(folder, label, *arguments):
 
 def prepare(name, folder):
     path, _ = large.export(name, folder)
+    if name == "bert":
+        large.with_overflow(path, folder / "bert-overflow.onnx")
     return large.with_operator_changed(path, folder / f"{name}-changed.onnx")
 
 
@@ -52,14 +54,21 @@ def main():
         if name != "vit":
             cases |= {f"{name}:bisect": ["bisect"], f"{name}:bisect-fp16": ["bisect", "--precision", "fp16"]}
 
+    cases["bert-overflow:fix"] = ["fix", "--precision", "fp16", "-o", "bert-fixed.onnx"]
+
     def measure(label):
         name, (command, *more) = label.split(":")[0], cases[label]
-        report = layerdiff(folder, label.replace(":", "-"), command, f"{name}.onnx", "--inputs", f"{name}.npz", *more)
+        report = layerdiff(
+            folder, label.replace(":", "-"), command, f"{name}.onnx", "--inputs", f"{name.split('-')[0]}.npz", *more
+        )
+        if command == "fix":
+            keys = ("verdict", "error_before", "error_after", "low_precision_share", "latency_ms", "builds", "kept")
+            return print(label, {key: report.get(key) for key in keys}, flush=True)
         findings = [(each["cause"], each["nodes"][:2]) for each in report.get("findings", [])]
         first = next((row["rel_l2"] for row in report.get("layers", []) if row["op"] in ("Conv", "MatMul")), None)
         expected = f"planted at {planted[name]}" if "planted" in label else ""
         errors = [row["rel_l2"] for row in report.get("outputs", [])]
-        print(
+        return print(
             label,
             report["verdict"],
             len(findings),

@@ -23,7 +23,7 @@ _FIXED = {
     *("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Range", "MelWeightMatrix"),
     *("BlackmanWindow", "HannWindow", "HammingWindow"),
 }
-_NO_BF16 = {"RNN", "GRU", "LSTM", "HardSwish"}  # ONNX allows it, but TensorRT's parser does not
+_NO_BF16 = {"RNN", "GRU", "LSTM", "HardSwish", "ConvTranspose"}  # ONNX allows it, but TensorRT does not
 _MOVING = {"Identity", "Transpose", "Reshape", "Expand", "Unsqueeze", "Squeeze", "Slice", "Concat", "Gather", "Tile"}
 _MOVING |= {"Where", "Trilu", "Flatten", "ConstantOfShape"}
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -14,16 +15,18 @@ from layerdiff.analysis.bisect.region import Region
 from layerdiff.analysis.job import Job, Subject
 from layerdiff.backends import trt
 from layerdiff.backends.ort import OnnxRuntime
+from layerdiff.backends.trt_commands import Recipe, tensorrt_recipe
 from layerdiff.core.errors import InputError
 from layerdiff.core.report import Finding, Report, Reproducer
-from layerdiff.core.text import command, count, printable
+from layerdiff.core.text import count, printable
 from layerdiff.data import encode
 from layerdiff.graph import files
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.stats import Tally
 from layerdiff.numerics.tolerance import round_down
 
-_POLYGRAPHY = "import sys; from polygraphy.tools._main import main; sys.exit(main())"
+# Without torch, which Polygraphy would otherwise take seconds to import.
+_POLYGRAPHY = "import sys; sys.modules['torch'] = None; from polygraphy.tools._main import main; sys.exit(main())"
 
 
 @dataclass
@@ -33,68 +36,68 @@ class Failing:
     actual: dict[str, Array]
 
 
-def _runner(subject: Subject, precision: str | None) -> tuple[dict[str, str], list[str]]:
-    """The environment and the flags that make Polygraphy run as this side did."""
-    backend = subject.backend
+def _recipe(subject: Subject, building: list[str], running: list[str]) -> Recipe:
+    """What makes Polygraphy run as this side did."""
+    backend, precision = subject.backend, subject.traits.side.precision
     if isinstance(backend, OnnxRuntime):
         names = [name.removesuffix("ExecutionProvider").lower() for name, _ in backend.providers]
-        return {}, ["--onnxrt", "--providers", *names]
-    environment = {"NVIDIA_TF32_OVERRIDE": "0"} if precision == "fp32" else {}
-    if isinstance(backend, trt.TensorRT) and backend.rtx:
-        return {"POLYGRAPHY_USE_TENSORRT_RTX": "1", **environment}, ["--trt", "--use-gpu"]
-    flags = ["--trt"] + ["--tf32"] * (precision != "fp32")
-    if precision in ("fp16", "bf16"):
-        flagged = not isinstance(backend, trt.TensorRT) or precision in backend.facts["flags"]
-        flags.append(f"--{precision}" if flagged else "--strongly-typed")
-    return environment, flags
+        return Recipe({}, [["run", "model.onnx", "--onnxrt", "--providers", *names, *building, *running]])
+    rtx, typed = (
+        (backend.rtx, precision not in backend.facts["flags"]) if isinstance(backend, trt.TensorRT) else (False, False)
+    )
+    return tensorrt_recipe("model.onnx", precision, building, running, rtx=rtx, typed=typed)
 
 
 def write_files(job: Job, subject: Subject, report: Report, finding: Finding, failing: Failing, folder: Path) -> None:
     backend, region = subject.backend, failing.region
     live = subject.traits.live and isinstance(backend, OnnxRuntime | trt.TensorRT)
-    environment, flags = _runner(subject, subject.traits.side.precision)
-    arguments = ["run", "model.onnx", *flags, "--load-inputs", "inputs.json"]
+    building, running = [], ["--load-inputs", "inputs.json"]
     texts = {"inputs.json": encode.polygraphy_inputs([region.inputs])}
     for name, expected in failing.expected.items():
         tally = Tally().add(failing.actual.get(name, expected), expected)
         error = max(tally.peaks) if tally.finite else tally.magnitude
         atol = f"{round_down(error / 2):g}" if error else "0"
-        arguments += ["--load-outputs", "expected.json", "--atol", atol, "--rtol", "0"]
-        arguments += (
-            ["--onnx-outputs", name] if len(region.model.outputs) > 1 and finding.cause != "optimization" else []
-        )
-        texts |= {
-            "expected.json": encode.polygraphy_outputs(failing.expected, "expected"),
-            "actual.json": encode.polygraphy_outputs(failing.actual, "actual"),
-        }
-    line = command(*(f"{key}={value}" for key, value in environment.items()), "polygraphy", *arguments)
+        running += ["--load-outputs", "expected.json", "--atol", atol, "--rtol", "0"]
+        if len(region.model.outputs) > 1 and finding.cause != "optimization":
+            building += ["--onnx-outputs", name]
+        texts["expected.json"] = encode.polygraphy_outputs(failing.expected, "expected")
+        texts["actual.json"] = encode.polygraphy_outputs(failing.actual, "actual")
+    recipe = _recipe(subject, building, running)
+    line = " && ".join(recipe.lines)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         files.save(backend.prepared(region.model) if live else region.model, folder / "model.onnx")  # type: ignore[attr-defined]
         for name, text in texts.items():
             (folder / name).write_text(text, encoding="utf-8")
-        verified = live and _fails_alone(job, folder, arguments, environment, refusal=not failing.expected)
+        verified = live and _fails_alone(job, folder, recipe, refusal=not failing.expected)
         report.reproducer = Reproducer(str(folder), [node.name for node in region.nodes], line, verified)
         (folder / "README.md").write_text(_text(subject, finding, report.reproducer), encoding="utf-8")
     except OSError as error:
         raise InputError(f"--repro {folder} cannot be written: {error.strerror}. Choose another folder.") from None
 
 
-def _fails_alone(job: Job, folder: Path, arguments: list[str], environment: dict[str, str], refusal: bool) -> bool:
+def _fails_alone(job: Job, folder: Path, recipe: Recipe, refusal: bool) -> bool:
     job.progress("Running the reproducer without layerdiff")
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **recipe.environment}
     try:
-        result = subprocess.run(
-            [sys.executable, "-c", _POLYGRAPHY, *arguments],
-            cwd=folder,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **environment},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=job.options.timeout,
-        )
+        for step in recipe.steps:
+            result = subprocess.run(
+                [sys.executable, "-c", _POLYGRAPHY, *step],
+                cwd=folder,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=job.options.timeout,
+            )
+            if result.returncode:
+                compared = b"Comparing Output" in result.stdout
+                started = re.search(rb"Activating|Configuring with|Could not parse", result.stdout)
+                return bool(started and not compared) if refusal else compared
     except subprocess.TimeoutExpired:
-        return False
-    compared = b"Comparing Output" in result.stdout
-    return result.returncode != 0 and (b"Activating" in result.stdout and not compared if refusal else compared)
+        pass
+    finally:
+        (folder / "model.layerdiff.engine").unlink(missing_ok=True)
+    return False
 
 
 def _text(subject: Subject, finding: Finding, reproducer: Reproducer) -> str:

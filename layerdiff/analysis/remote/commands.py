@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from layerdiff.backends.trt_commands import tensorrt_recipe
 from layerdiff.core.options import Shapes
 from layerdiff.core.text import command, dims
 
@@ -39,23 +40,16 @@ class Kit:
         return [command("trtexec", f"--onnx={model}", *flags, f"--exportOutput={out}") for model, out in self._each()]
 
     def polygraphy(self, rtx: bool) -> list[str]:
-        flags = ["--trt", "--load-inputs", _operand(f"{self.folder.name}/inputs.json")]
+        building, lines = [], []
         for bound, shapes in (("min", self.least), ("opt", self.most), ("max", self.most)) if self.most else ():
-            flags += [
+            building += [
                 f"--trt-{bound}-shapes",
                 *(f"{name}:[{','.join(map(str, each))}]" for name, each in shapes.items()),
             ]
-        if rtx:
-            start = ["POLYGRAPHY_USE_TENSORRT_RTX=1", *["NVIDIA_TF32_OVERRIDE=0"] * (self.precision == "fp32")]
-            flags.append("--use-gpu")
-        else:
-            start = []
-            flags += {"fp32": [], None: ["--tf32"], "tf32": ["--tf32"]}.get(
-                self.precision, ["--tf32", f"--{self.precision}"]
-            )
-        return [
-            command(*start, "polygraphy", "run", model, *flags, "--save-outputs", out) for model, out in self._each()
-        ]
+        for model, outputs in self._each():
+            running = ["--load-inputs", _operand(f"{self.folder.name}/inputs.json"), "--save-outputs", outputs]
+            lines += tensorrt_recipe(model, self.precision, building, running, rtx=rtx).lines
+        return lines
 
     def back(self, inputs: str) -> list[str]:
         sides = ["--candidate", "marked.json", "--candidate-plain", "plain.json"]
