@@ -6,12 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from layerdiff.analysis import compare as analysis
-from layerdiff.analysis.job import open_job
 from layerdiff.core.errors import BackendError, InputError, LayerdiffError
 from layerdiff.core.options import Options
 from layerdiff.core.report import Report
-from layerdiff.views.files import Targets
+from layerdiff.views.deliver import FILES, deliver
 
 if TYPE_CHECKING:
     import onnx
@@ -54,14 +52,8 @@ class Keywords(TypedDict, total=False):
 
 
 def _answer(bisecting: bool, model: Any, inputs: Any, keywords: dict[str, Any]) -> Report:
-    files = {name: keywords.pop(name, None) for name in ("json", "html", "save")}
-    options = Options(**keywords)
-    targets = Targets(model, inputs, options, **files)
-    with open_job(model, inputs, options) as job:
-        targets.protect(job)
-        report, evidence = analysis.compare(job, bisecting=bisecting)
-        targets.write(report, evidence)
-    return report
+    targets = {name: keywords.pop(name, None) for name in FILES}
+    return deliver(model, inputs, Options(**keywords), targets, bisecting=bisecting)
 
 
 def compare(

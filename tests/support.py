@@ -106,3 +106,14 @@ def minilm(file="onnx/model.onnx"):
     )
     np.savez("sentences.npz", input_ids=ids, attention_mask=np.int64(ids > 0), token_type_ids=0 * ids)
     return path, "sentences.npz"
+
+
+MARKUP = "[bold]<img src=x>[/red]"
+
+
+def faulty_run(cli, *more, name="act"):
+    """A kept run of two samples, with a fault in the middle one of three nodes."""
+    model, feeds = small(("first", name, "last"))
+    Path("in.json").write_text(json.dumps([{"x": x.tolist()} for x in (feeds["x"], 2 * feeds["x"][:2])]))
+    other = saved(changed(model, name, "Softsign"), "other.onnx")
+    return cli("run", saved(model), "--inputs", "in.json", "--candidate", "ort", "--candidate-model", other, *more)

@@ -33,10 +33,10 @@ def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
 
 
 def _inherited(total: float, own: float, incoming: float) -> float:
-    """Independent errors add in squares. A node whose inputs are the reference's inherits nothing."""
+    """Independent errors add in squares. Beside a far larger own error that tells nothing, and the inputs' stands in."""
     if not incoming:
         return 0.0
-    return math.sqrt(max(total**2 - own**2, 0)) if math.isfinite(own) else incoming
+    return math.sqrt(max(total**2 - own**2, 0)) if own < 10 * incoming else incoming
 
 
 def _arithmetic(evidence: Evidence, name: str) -> str | None:

@@ -20,7 +20,7 @@ from layerdiff.graph.model import Model
 from layerdiff.graph.retype import narrow_formats, retype
 
 LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
-_PROVIDERS = {"ort:cuda": ["CUDA", "CPU"], "ort:tensorrt": ["Tensorrt", "CUDA", "CPU"]}
+PROVIDERS = {"ort:cuda": ["CUDA", "CPU"], "ort:tensorrt": ["Tensorrt", "CUDA", "CPU"]}
 # Rewrite rules run inside one transformer, whose log does not name them. Unknown names do no harm.
 _RULES = (
     *("EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout", "ExpandElimination"),
@@ -35,7 +35,7 @@ class OnnxRuntime:
     def __init__(self, name: str, options: Options, scratch: Scratch, precision: str | None = None) -> None:
         self.name, self.options, self.scratch, self.precision = name, options, scratch, precision
         self.level = "none" if name == "ort:plain" else "all"
-        self.providers = [(f"{each}ExecutionProvider", self._settings(each)) for each in _PROVIDERS.get(name, ["CPU"])]
+        self.providers = [(f"{each}ExecutionProvider", self._settings(each)) for each in PROVIDERS.get(name, ["CPU"])]
         environment = {"NVIDIA_TF32_OVERRIDE": "0"} if precision == "fp32" else {}
         self._worker = Worker("layerdiff.backends.ort_worker", "ONNX Runtime", options.timeout, environment)
         self._traits: Traits | None = None
@@ -59,7 +59,7 @@ class OnnxRuntime:
                 raise BackendError(
                     f"This ONNX Runtime has no {provider}. Run `layerdiff doctor` to see what to install."
                 )
-            device, gpu = provider.removesuffix("ExecutionProvider"), self.name in _PROVIDERS
+            device, gpu = provider.removesuffix("ExecutionProvider"), self.name in PROVIDERS
             title = f"ONNX Runtime {facts['version']} {device}" + (", unoptimized" if self.level == "none" else "")
             self._traits = Traits(Side(self.name, title, facts["version"], device, self.precision), gpu=gpu)
             if gpu and self.precision != "fp32":
@@ -84,7 +84,7 @@ class OnnxRuntime:
         lowered = self.precision in ("fp16", "bf16") and self.name != "ort:tensorrt"
         if self.precision and (lowered or (self.precision == "fp32" and narrow_formats(model))):
             model = retype(model, self.precision, self.scratch.new("retyped"))
-        if self.name not in _PROVIDERS and "bf16" in narrow_formats(model):
+        if self.name not in PROVIDERS and "bf16" in narrow_formats(model):
             note = (
                 "ONNX Runtime has no BF16 arithmetic on the CPU, so it computed those nodes in FP32 and rounded them."
             )

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from layerdiff import __version__
-from layerdiff.cli import bisect, check, demo, doctor, fix, inspect, mark, run
+from layerdiff.cli import bisect, check, demo, doctor, fix, inspect, mark, run, show, triage
 from layerdiff.cli.polygraphy import hint
 from layerdiff.core.errors import LayerdiffError
 from layerdiff.core.text import printable
@@ -24,7 +24,7 @@ def group() -> None:
     """
 
 
-for module in (run, bisect, fix, check, inspect, mark, demo, doctor):
+for module in (run, bisect, show, triage, fix, check, inspect, mark, demo, doctor):
     group.add_command(module.command)
 
 

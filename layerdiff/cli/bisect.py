@@ -7,19 +7,29 @@ from layerdiff.cli import polygraphy, shared
 
 
 @click.command("bisect")
-@click.argument("model")
+@click.argument("model", required=False)
+@shared.saved_run
 @shared.comparing
 @click.option("--repro", metavar="DIR", help="Write the smallest failing model here, with a bug report.")
 @click.option(
     "--workaround", metavar="FILE", help="Where a model cured by marking goes. Default: MODEL.workaround.onnx, here."
 )
 @shared.max_builds
-def command(model: str, **values: Any) -> int:
-    """Narrow a difference down by building again."""
+def command(model: str | None, run: str | None, **values: Any) -> int:
+    """Narrow a difference down by building again. Bare, it continues the last run."""
     polygraphy.translate(values)
+    if model and run:
+        raise click.UsageError("Give MODEL or --run, not both.")
     from layerdiff.cli.comparison import compare
 
+    if model is None:
+        from layerdiff.analysis.saved import folder
+        from layerdiff.data import history
+
+        values = folder.arguments_of(folder.read(run or history.last())) | shared.given(values)
+        model = values.pop("model")
+
     usual = Path(f"{Path(model).stem}.workaround.onnx")
-    if values["workaround"] is None and not usual.exists():
+    if values.get("workaround") is None and not usual.exists():
         values["workaround"] = str(usual)
     return compare(model, values, bisecting=True)

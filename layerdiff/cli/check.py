@@ -14,7 +14,7 @@ def command(model: str, output: str | None, shapes: tuple[str, ...], json: str |
     from layerdiff.core.options import Options, parse_shapes
     from layerdiff.data.files import check_target
     from layerdiff.views import review
-    from layerdiff.views.files import answering
+    from layerdiff.views.answering import answering
 
     target = check_target(output, [model], "-o") if output else None
     options = Options(shapes=parse_shapes(shapes, "--shapes"))

@@ -2,24 +2,19 @@
 
 from typing import Any
 
-from layerdiff.analysis import compare as analysis
-from layerdiff.analysis.job import open_job
 from layerdiff.cli.shared import given
 from layerdiff.core.options import Options
 from layerdiff.views import comparison
-from layerdiff.views.files import Targets
+from layerdiff.views.deliver import FILES, deliver
 from layerdiff.views.progress import progress
 from layerdiff.views.screen import Screen
 
 
 def compare(model: str, values: dict[str, Any], *, bisecting: bool = False) -> int:
     inputs, everything = values.pop("inputs", None), values.pop("everything", False)
-    files = {name: values.pop(name, None) for name in ("json", "html", "save")}
+    targets = {name: values.pop(name, None) for name in FILES}
     options = Options(**given(values))
-    targets = Targets(model, inputs, options, **files)
-    with progress() as report_progress, open_job(model, inputs, options, report_progress) as job:
-        targets.protect(job)
-        report, evidence = analysis.compare(job, bisecting=bisecting)
-        targets.write(report, evidence)
+    with progress() as say:
+        report = deliver(model, inputs, options, targets, bisecting=bisecting, progress=say, keeping=True)
     comparison.show(Screen(), report, everything)
     return report.exit_code

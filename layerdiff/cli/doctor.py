@@ -10,6 +10,6 @@ def command(capability: str | None, json: str | None, everything: bool) -> int:
     """Check the runtimes and the GPU, and say how to mend each gap."""
     from layerdiff.analysis.doctor import examine
     from layerdiff.views import doctor
-    from layerdiff.views.files import answering
+    from layerdiff.views.answering import answering
 
     return answering(lambda _: examine(capability), doctor.show, json, everything)

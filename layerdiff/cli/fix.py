@@ -28,7 +28,7 @@ def command(model: str, output: str, inputs: str | None, json: str | None, every
     from layerdiff.core.options import Options
     from layerdiff.data.files import check_target
     from layerdiff.views import cure
-    from layerdiff.views.files import answering
+    from layerdiff.views.answering import answering
 
     options = Options(**shared.given(values))
     read = [model, inputs, *options.files]

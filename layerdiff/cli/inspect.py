@@ -44,7 +44,7 @@ def command(
     from layerdiff.analysis.inspect.flow import inspect
     from layerdiff.core.options import Options
     from layerdiff.views import inspection
-    from layerdiff.views.files import answering
+    from layerdiff.views.answering import answering
 
     # In `inspect --profile a.engine`, the word after the flag is no profile.
     swallowed = [each for each in profiles if each.endswith((".engine", ".plan", ".trt", ".onnx"))]

@@ -37,7 +37,7 @@ def command(
     from layerdiff.core.options import Options
     from layerdiff.data.files import check_target
     from layerdiff.views import marking
-    from layerdiff.views.files import answering
+    from layerdiff.views.answering import answering
 
     target, options = check_target(output, [model, inputs], "-o"), Options(**shared.given(values))
     choice = Choice(start, stop, names, every)

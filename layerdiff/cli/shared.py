@@ -72,6 +72,7 @@ building = together(
     click.option("--timeout", type=float, metavar="SECONDS", help="Limit of one build and run. Default: 1800."),
 )
 capability = click.option("--capability", metavar="X.Y", help="Say which precisions this compute capability runs fast.")
+saved_run = click.option("--run", metavar="DIR", help="A run that --save wrote. Default: the last one here.")
 memory = click.option("--memory", metavar="SIZE", help="The most to hold at once, as 4G. Default: what is free.")
 max_builds = click.option(
     "--max-builds", type=int, help="Stop with the best result after this many builds. Default: 200."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from layerdiff.core.report import Answer, Side
+from layerdiff.core.report import Answer, Element, Layer, Side
 
 
 @dataclass
@@ -86,6 +86,41 @@ class Marking(Answer):
     inputs: str
     tensors: list[str]
     commands: dict[str, list[str]]
+
+
+@dataclass
+class Operand:
+    name: str
+    producer: str | None
+    consumers: list[str]
+    dtype: str | None = None
+    shape: list[int] | None = None
+    range: list[float] | None = None
+    rel_l2: float | None = None
+
+
+@dataclass(kw_only=True)
+class Detail(Answer):
+    """One node on one sample. The verdict is its run's; the findings are those that name it."""
+
+    node: str
+    op: str
+    tensor: str
+    sample: int
+    layer: Layer | None = None
+    module: str | None = None
+    source: str | None = None
+    attributes: dict[str, str] = field(default_factory=dict)
+    inputs: list[Operand] = field(default_factory=list)
+    outputs: list[Operand] = field(default_factory=list)
+    stretch: list[str] = field(default_factory=list)
+    fits: dict[str, float] = field(default_factory=dict)
+    side: str = "candidate"
+    against: str = "replay"
+    worst: list[Element] = field(default_factory=list)
+    histogram: dict[str, int] = field(default_factory=dict)
+    places: list[str] = field(default_factory=list)
+    heatmap: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)

@@ -31,8 +31,8 @@ def decode(kind: Any, value: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType or origin is typing.Union:
         return decode(arguments[0], value)
-    if origin is list:
-        return [decode(arguments[0], item) for item in value]
+    if origin in (list, tuple, frozenset):
+        return origin(decode(arguments[0], item) for item in value)
     if origin is dict:
         return {key: decode(arguments[1], item) for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):

@@ -113,6 +113,17 @@ class Store:
     def nbytes(self, name: str, sample: int = 0) -> int:
         return int(np.prod(self.shape(name, sample))) * dtype_named(self._index[sample][name][1]).itemsize
 
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.folder.iterdir())
+
+    def is_whole(self) -> bool:
+        """Whether each file reaches the end of its last tensor."""
+        return all(
+            entries[name][0] + self.nbytes(name, sample) <= (self.folder / f"{sample}.bin").stat().st_size
+            for sample, entries in enumerate(self._index)
+            for name in list(entries)[-1:]
+        )
+
     def get(self, name: str, sample: int = 0) -> Array:
         offset, dtype, shape = self._index[sample][name]
         return read_array(self.folder / f"{sample}.bin", offset, dtype_named(dtype), shape)

@@ -41,11 +41,35 @@ def whereabouts(error: Array, real: Array | None = None) -> list[str]:
     return places
 
 
-def heatmap(error: Array, size: int = 32) -> Array:
-    """The largest error in each cell of a grid over the last two axes, of at most `size` cells a side."""
-    grid = np.atleast_2d(np.squeeze(np.where(np.isfinite(error), np.abs(error), np.inf)))
+def _sizes(error: Array) -> Array:
+    return np.where(np.isfinite(error), np.abs(error), np.inf)
+
+
+def worst(error: Array, most: int) -> list[tuple[int, ...]]:
+    """The indices of the largest errors, the very largest first."""
+    sizes = _sizes(error).reshape(-1)
+    picked = np.argpartition(-sizes, min(most, sizes.size) - 1)[:most]
+    ordered = sorted(picked, key=lambda at: (-sizes[at], at))
+    return [tuple(map(int, np.unravel_index(at, error.shape))) for at in ordered if sizes[at]]
+
+
+def decades(error: Array, most: int = 8) -> dict[str, int]:
+    """How many errors lie in each power of ten, by its lower end. The smallest share the bin that starts at 0."""
+    sizes = _sizes(error).reshape(-1)
+    broken = np.isinf(sizes)
+    powers = np.floor(np.log10(sizes[~broken & (sizes > 0)])).astype(int)
+    low = max(powers.min(), powers.max() - most + 1) if powers.size else 0
+    counts = np.bincount(powers[powers >= low] - low)
+    found = {"0": int(sizes.size - broken.sum() - counts.sum())}
+    found |= {f"1e{low + at}": int(number) for at, number in enumerate(counts)}
+    return found | ({"NaN or Inf": int(broken.sum())} if broken.any() else {})
+
+
+def heatmap(error: Array, size: int = 32) -> list[list[float]]:
+    """The largest error, to two digits, in each cell of a grid over the last two axes, at most `size` a side."""
+    grid = np.atleast_2d(np.squeeze(_sizes(error)))
     grid = grid.reshape(-1, *grid.shape[-2:]).max(axis=0)
     for axis in (0, 1):
         starts = np.unique(np.linspace(0, grid.shape[axis], size, endpoint=False).astype(int))
         grid = np.maximum.reduceat(grid, starts, axis=axis)
-    return grid
+    return [[float(f"{cell:.1e}") for cell in row] for row in grid]

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from layerdiff.core.report import Answer
+from layerdiff.core.report import Answer, Finding
 from layerdiff.core.text import printable
 
 STYLES = {"diverged": "bold red", "failed": "bold red", "unusable": "bold red", "inconclusive": "bold yellow"}
@@ -61,6 +61,13 @@ class Screen:
             table.add_row(*map(self.text, row), style=style)
         self.console.print(table)
 
+    def findings(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.line(finding.cause, "bold red")
+            self.paragraph(finding.message, indent=2)
+            self.paragraph(finding.advice, "  Next:", "bold", indent=8)
+            self.line()
+
     def answer(self, report: Answer, everything: bool = False) -> None:
         """Notes, findings, and last the verdict, where the eye lands."""
         for note in report.notes if everything else report.notes[:8]:
@@ -69,11 +76,7 @@ class Screen:
             self.paragraph(f"and {len(report.notes) - 8} more (--all)", indent=6)
         if report.notes:
             self.line()
-        for finding in report.findings if everything else report.findings[:_MOST_FINDINGS]:
-            self.line(finding.cause, "bold red")
-            self.paragraph(finding.message, indent=2)
-            self.paragraph(finding.advice, "  Next:", "bold", indent=8)
-            self.line()
+        self.findings(report.findings if everything else report.findings[:_MOST_FINDINGS])
         if len(report.findings) > _MOST_FINDINGS and not everything:
             self.line(f"… {len(report.findings) - _MOST_FINDINGS} more findings (--all)")
             self.line()

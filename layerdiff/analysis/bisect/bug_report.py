@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,13 +15,15 @@ import polygraphy
 from layerdiff.analysis.bisect.region import Region
 from layerdiff.analysis.job import Job, Subject
 from layerdiff.backends import trt
-from layerdiff.backends.ort import OnnxRuntime
+from layerdiff.backends.ort import PROVIDERS, OnnxRuntime
 from layerdiff.backends.trt_commands import Recipe, tensorrt_recipe
 from layerdiff.core.errors import InputError
-from layerdiff.core.report import Finding, Report, Reproducer
+from layerdiff.core.report import Finding, Report, Reproducer, Side
 from layerdiff.core.text import count, printable
 from layerdiff.data import encode
 from layerdiff.graph import files
+from layerdiff.graph.model import Model
+from layerdiff.graph.retype import narrow_formats
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.stats import Tally
 from layerdiff.numerics.tolerance import round_down
@@ -36,21 +39,38 @@ class Failing:
     actual: dict[str, Array]
 
 
-def _recipe(subject: Subject, building: list[str], running: list[str]) -> Recipe:
+def _recipe(side: Side, typed: bool, building: list[str], running: list[str]) -> Recipe:
     """What makes Polygraphy run as this side did."""
-    backend, precision = subject.backend, subject.traits.side.precision
-    if isinstance(backend, OnnxRuntime):
-        names = [name.removesuffix("ExecutionProvider").lower() for name, _ in backend.providers]
+    if side.backend.startswith("ort") or side.backend == "emulate":
+        names = [name.lower() for name in PROVIDERS.get(side.backend, ["CPU"])]
         return Recipe({}, [["run", "model.onnx", "--onnxrt", "--providers", *names, *building, *running]])
-    rtx, typed = (
-        (backend.rtx, precision not in backend.facts["flags"]) if isinstance(backend, trt.TensorRT) else (False, False)
+    return tensorrt_recipe(
+        "model.onnx", side.precision, building, running, rtx="TensorRT-RTX" in side.title, typed=typed
     )
-    return tensorrt_recipe("model.onnx", precision, building, running, rtx=rtx, typed=typed)
 
 
 def write_files(job: Job, subject: Subject, report: Report, finding: Finding, failing: Failing, folder: Path) -> None:
-    backend, region = subject.backend, failing.region
-    live = subject.traits.live and isinstance(backend, OnnxRuntime | trt.TensorRT)
+    backend, side, model = subject.backend, subject.traits.side, failing.region.model
+    if not (subject.traits.live and isinstance(backend, OnnxRuntime | trt.TensorRT)):
+        report.reproducer = write_folder(folder, model, failing, side, finding)
+        return
+
+    def fails(recipe: Recipe) -> bool:
+        return _fails_alone(job, folder, recipe, refusal=not failing.expected)
+
+    report.reproducer = write_folder(folder, backend.prepared(model), failing, side, finding, fails)
+
+
+def write_folder(
+    folder: Path,
+    model: Model,
+    failing: Failing,
+    side: Side,
+    finding: Finding,
+    fails: Callable[[Recipe], bool] | None = None,
+) -> Reproducer:
+    """`model` is the region as the runtime gets it. Without `fails` to try it, it is only an extract."""
+    region = failing.region
     building, running = [], ["--load-inputs", "inputs.json"]
     texts = {"inputs.json": encode.polygraphy_inputs([region.inputs])}
     for name, expected in failing.expected.items():
@@ -62,18 +82,18 @@ def write_files(job: Job, subject: Subject, report: Report, finding: Finding, fa
             building += ["--onnx-outputs", name]
         texts["expected.json"] = encode.polygraphy_outputs(failing.expected, "expected")
         texts["actual.json"] = encode.polygraphy_outputs(failing.actual, "actual")
-    recipe = _recipe(subject, building, running)
-    line = " && ".join(recipe.lines)
+    recipe = _recipe(side, bool(narrow_formats(model)), building, running)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        files.save(backend.prepared(region.model) if live else region.model, folder / "model.onnx")  # type: ignore[attr-defined]
+        files.save(model, folder / "model.onnx")
         for name, text in texts.items():
             (folder / name).write_text(text, encoding="utf-8")
-        verified = live and _fails_alone(job, folder, recipe, refusal=not failing.expected)
-        report.reproducer = Reproducer(str(folder), [node.name for node in region.nodes], line, verified)
-        (folder / "README.md").write_text(_text(subject, finding, report.reproducer), encoding="utf-8")
+        names = [node.name for node in region.nodes]
+        reproducer = Reproducer(str(folder), names, " && ".join(recipe.lines), bool(fails and fails(recipe)))
+        (folder / "README.md").write_text(_text(side, finding, reproducer), encoding="utf-8")
     except OSError as error:
         raise InputError(f"--repro {folder} cannot be written: {error.strerror}. Choose another folder.") from None
+    return reproducer
 
 
 def _fails_alone(job: Job, folder: Path, recipe: Recipe, refusal: bool) -> bool:
@@ -100,8 +120,7 @@ def _fails_alone(job: Job, folder: Path, recipe: Recipe, refusal: bool) -> bool:
     return False
 
 
-def _text(subject: Subject, finding: Finding, reproducer: Reproducer) -> str:
-    side = subject.traits.side
+def _text(side: Side, finding: Finding, reproducer: Reproducer) -> str:
     status = (
         "This command was run, and it fails:" if reproducer.verified else "This command has **not** been seen to fail:"
     )

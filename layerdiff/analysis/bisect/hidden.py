@@ -74,9 +74,9 @@ class HiddenFault:
         self.original = self._error(self.wrong, self.output)
         # The builds so far each left part of the graph fused, so their totals below the fault are not its doing.
         report.first_divergence = None
-        if job.candidate.traits.gpu and not self._repeats():
-            finding.intermittent = True
-            finding.message += " A second build did not show it: the fault comes and goes, so the region is less sure."
+        if job.candidate.traits.gpu:
+            result = "is right, so the region is less sure" if finding.intermittent else "fails too"
+            report.steps.append(f"A second build of the unmarked model {result}.")
         unobserved = self._by_probes()
         self._name_region(unobserved)
         for unobserved in shrink(unobserved, self._fails):  # noqa: B020
@@ -88,14 +88,6 @@ class HiddenFault:
             name_passes(job, report, finding, lambda **switches: self.cured(self._build((), **switches)))
         if not finding.passes:
             self._cure_by_marking(unobserved, folder)
-
-    def _repeats(self) -> bool:
-        store = self._build((), fresh=True)
-        repeats = store is not None and same_failure(self._error(store.get(self.output), self.output), self.original)
-        self.report.steps.append(
-            f"A second build of the unmarked model {'fails the same way' if repeats else 'is right'}."
-        )
-        return repeats
 
     def cured(self, store: Store | None) -> bool:
         if store is None:

@@ -1,9 +1,12 @@
 """Faults that are there only while nobody looks: the marked run is right, and the plain one is not."""
 
+import math
+
 from layerdiff.analysis.evidence import Evidence, final
 from layerdiff.analysis.findings.case import Case
 from layerdiff.analysis.findings.saturation import without_saturation
 from layerdiff.analysis.replay.judgement import Judgement
+from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Finding
 from layerdiff.core.text import figure
 from layerdiff.data.store import Store
@@ -72,7 +75,7 @@ def find_hidden(case: Case) -> None:
 
 
 def _finding(case: Case, name: str, sample: int, marked: float | None) -> Finding:
-    evidence = case.evidence
+    evidence, traits = case.evidence, case.evidence.job.candidate.traits
     right = "Every node is right while its tensors are returned" + (
         f" ({figure(marked)} at the output)" if marked is not None else ""
     )
@@ -83,6 +86,27 @@ def _finding(case: Case, name: str, sample: int, marked: float | None) -> Findin
     advice = "`layerdiff bisect` finds the region" + (
         " and the passes." if evidence.job.candidate.backend.name.startswith("ort") else "."
     )
-    if not evidence.job.candidate.traits.live:
+    if not traits.live:
         advice = "Mark fewer tensors with `layerdiff mark --from NODE --to NODE` to find where, or run `layerdiff bisect` on the device."
-    return Finding("optimization", [], message, advice, share=1.0, tensor=name, sample=sample)
+    finding = Finding("optimization", [], message, advice, share=1.0, tensor=name, sample=sample)
+    if (
+        traits.live
+        and traits.gpu
+        and (again := _second_build(evidence, name)) < min(evidence.outputs[name].rel_l2, 1.0) / 2
+    ):
+        finding.intermittent = True
+        finding.message += f" It comes and goes: a second build is off by only {figure(again)}."
+        finding.advice = f"Check every engine that you build. {advice}"
+    return finding
+
+
+def _second_build(evidence: Evidence, name: str) -> float:
+    """Two builds of one model may get different kernels."""
+    job = evidence.job
+    job.progress("Confirming with a second build")
+    job.builds += 1
+    try:
+        outputs = job.candidate.backend.run(job.candidate.model, job.inputs, fresh=True)
+    except RunFailure:
+        return math.inf
+    return evidence.tally(name, outputs, final(job.reference)).rel_l2

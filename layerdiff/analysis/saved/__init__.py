@@ -1,0 +1,1 @@
+"""Runs that outlast their command: keeping them, opening them, and looking at one node."""

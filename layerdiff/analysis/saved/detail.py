@@ -1,0 +1,153 @@
+"""One node of a run, on one sample."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from layerdiff.analysis.replay.evaluate import CannotReplay
+from layerdiff.analysis.replay.unit import Replay
+from layerdiff.analysis.saved.run import Run
+from layerdiff.core.answers import Detail, Operand
+from layerdiff.core.errors import InputError
+from layerdiff.core.report import Element
+from layerdiff.core.text import count, dims
+from layerdiff.data.store import as_array
+from layerdiff.graph.emulate import PRODUCTS
+from layerdiff.graph.origin import module_of, source_of
+from layerdiff.numerics import locate, task
+from layerdiff.numerics.formats import BF16, FP16, TF32, Array, is_wide, round_to
+from layerdiff.numerics.stats import distance, gap
+
+_WORST = 5
+
+
+@dataclass
+class Values:
+    """A tensor as the side in question gave it, and what it is held against."""
+
+    actual: Array | None = None
+    expected: Array | None = None
+    replay: Replay | None = None
+    why_not: str = ""
+
+    @classmethod
+    def of(cls, run: Run, tensor: str, sample: int) -> "Values":
+        role = run.side_at(tensor)
+        ours, theirs = run.sides[role].trace, run.sides["candidate" if role == "reference" else "reference"].trace
+        if tensor not in ours:
+            reason = "Its tensors were not kept; --save keeps all." if run.partial and tensor in run.rows else ""
+            return cls(why_not=reason or "It was not observed, and was judged with the nodes after it.")
+        found = cls(ours.get(tensor, sample), theirs.get(tensor, sample) if tensor in theirs else None)
+        try:
+            if unit := run.unit(tensor):
+                with np.errstate(all="ignore"):
+                    found.replay = Replay(run.evaluator, unit, run.inputs, sample)
+                found.expected = found.replay.exact(tensor)
+        except CannotReplay as error:
+            found.why_not = f"It cannot be replayed, because {error}."
+        return found
+
+    @property
+    def error(self) -> Array | None:
+        if self.actual is None or self.expected is None or self.actual.shape != self.expected.shape:
+            return None
+        return gap(self.actual, self.expected) if self.actual.size and self.actual.dtype.kind not in "USc" else None
+
+
+def examine(run: Run, tensor: str, sample: int | None = None) -> Detail:
+    node, report = run.model.producer[tensor], run.report
+    row, findings = run.rows.get(tensor), run.findings_at(node)
+    if sample is None:
+        sample = findings[0].sample if findings else row.worst.sample if row and row.worst else 0
+    if not 0 <= sample < report.samples:
+        raise InputError(f"--sample is {sample}, but the run has {count(report.samples, 'sample')}, counted from 0.")
+    values = Values.of(run, tensor, sample)
+    detail = Detail(command="show", model=report.model, node=node.name, op=node.op, tensor=tensor, sample=sample)
+    detail.verdict, detail.summary, detail.findings, detail.layer = report.verdict, report.summary, findings, row
+    detail.notes = [*run.notes, *filter(None, [values.why_not])]
+    detail.module, detail.source = (row.module, row.source) if row else (module_of(node), source_of(node))
+    detail.attributes = {name: _spelled(value) for name, value in node.attributes.items()}
+    detail.inputs, detail.outputs = (
+        [_operand(run, name, sample) for name in names] for names in (node.reads, node.writes)
+    )
+    detail.side = run.side_at(tensor)
+    detail.against = "replay" if values.replay else "other side"
+    if values.replay and values.actual is not None:
+        detail.stretch = [each.name for each in values.replay.unit.working]
+        if is_wide(values.actual) and is_wide(values.expected):
+            detail.fits = dict(_fits(values.replay, tensor, values.actual))
+    if (error := values.error) is not None:
+        assert values.actual is not None and values.expected is not None
+        detail.worst = [
+            Element(sample, list(index), float(values.actual[index]), float(values.expected[index]))
+            for index in locate.worst(error, _WORST)
+        ]
+        detail.histogram = locate.decades(error)
+        detail.places = locate.whereabouts(error, task.real_positions(run.inputs.sample(sample), error.shape))
+        detail.heatmap = locate.heatmap(error)
+    elif values.actual is not None and values.expected is not None and values.actual.shape != values.expected.shape:
+        detail.notes.append(f"Its shape is {dims(values.actual.shape)}, where {dims(values.expected.shape)} belongs.")
+    return detail
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, onnx.TensorProto):
+        return f"tensor({dims(value.dims)})"
+    if isinstance(value, onnx.GraphProto):
+        return f"graph({count(len(value.node), 'node')})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelled, value))}]" if len(value) <= 12 else f"list({len(value)})"
+    return f"{value:g}" if isinstance(value, float) else str(value)[:200] if isinstance(value, int | str) else "…"
+
+
+def _value(run: Run, name: str, sample: int) -> Array | None:
+    for holder in (run.inputs, *(witness.trace for witness in run.sides.values())):
+        if name in holder:
+            return holder.get(name, sample)
+    return run.model.value(name) if run.has_weights else None
+
+
+def _operand(run: Run, name: str, sample: int) -> Operand:
+    model, value = run.model, _value(run, name, sample)
+    producer = model.producer.get(name)
+    operand = Operand(name, producer and producer.name, [each.name for each in model.consumers.get(name, ())])
+    operand.rel_l2 = run.rows[name].rel_l2 if name in run.rows else None
+    if value is not None:
+        operand.dtype, operand.shape = value.dtype.name, list(value.shape)
+        if value.size and value.dtype.kind not in "OUSc":
+            numbers = value if value.dtype.isbuiltin == 1 else value.astype(np.float32)
+            operand.range = [float(np.fmin.reduce(numbers, None)), float(np.fmax.reduce(numbers, None))]
+    return operand
+
+
+def _fits(replay: Replay, tensor: str, actual: Array) -> Iterator[tuple[str, float]]:
+    """What is left of the own error in a replay that rounds as each arithmetic does."""
+    yield "exact", distance(actual, replay.exact(tensor))
+    products = any(node.op in PRODUCTS for node in replay.unit.nodes)
+    trials = [("tf32 rounded", TF32, "away"), ("tf32 truncated", TF32, "zero")] * products
+    for label, fmt, mode in (*trials, ("fp16", FP16, "clamp"), ("bf16", BF16, "even")):
+        try:
+            with np.errstate(all="ignore"):
+                variant = as_array(replay.variant(fmt, mode)[tensor])
+        except CannotReplay:
+            continue
+        # A node that is fused with a last Cast does not round its result.
+        yield label, min(distance(actual, each) for each in (variant, round_to(variant, fmt))[: 1 + (fmt is not TF32)])
+
+
+def tensors_of(run: Run, tensor: str, sample: int) -> dict[str, Array]:
+    """For export: what the node read, and its results on both sides and in the replay."""
+    node, found = run.model.producer[tensor], {}
+    for name in node.reads:
+        if (value := _value(run, name, sample)) is not None:
+            found[f"input/{name}"] = value
+    for name in node.writes:
+        found |= {
+            f"{role}/{name}": side.trace.get(name, sample) for role, side in run.sides.items() if name in side.trace
+        }
+        if replay := Values.of(run, name, sample).replay:
+            found[f"replay/{name}"] = replay.exact(name)
+    return found

@@ -1,0 +1,29 @@
+import sys
+
+import click
+
+from layerdiff.cli import shared
+from layerdiff.core.errors import InputError
+
+
+@click.command("triage")
+@shared.saved_run
+def command(run: str | None) -> int:
+    """Walk through the last run's layers, on a terminal screen."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError(
+            "`triage` needs a terminal. Use `layerdiff show NODE` for one node, or `layerdiff show --html FILE` for a page."
+        )
+    import contextlib
+
+    from layerdiff.analysis.saved import folder
+    from layerdiff.data import history
+
+    try:
+        from layerdiff.views.triage.app import Triage
+    except ModuleNotFoundError as error:
+        raise InputError(f"`triage` needs {error.name}. Run `pip install textual`, or use `layerdiff show`.") from None
+    with contextlib.closing(folder.read(run or history.last())) as saved:
+        app = Triage(saved)
+        app.run()
+    return app.return_code or 0

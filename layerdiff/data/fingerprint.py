@@ -1,0 +1,40 @@
+"""Whether a file or a folder is still what it was."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+_READ_UP_TO = 1 << 28  # bytes; for more, the time of the last change must do
+
+
+@dataclass
+class Fingerprint:
+    size: int
+    modified: int
+    checksum: int | None = None
+
+    @classmethod
+    def of(cls, path: Path, *, reading: bool = True) -> "Fingerprint":
+        inside = (each for each in path.rglob("*") if not any(part[0] == "." for part in each.relative_to(path).parts))
+        files = sorted(filter(Path.is_file, inside)) if path.is_dir() else [path]
+        states = [file.stat() for file in files]
+        found = cls(sum(each.st_size for each in states), max((each.st_mtime_ns for each in states), default=0))
+        if reading and found.size <= _READ_UP_TO:
+            found.checksum = 0
+            for file in filter(Path.is_file, files):
+                with open(file, "rb") as stream:
+                    while block := stream.read(1 << 20):
+                        found.checksum = zlib.crc32(block, found.checksum)
+        return found
+
+    def change(self, path: Path) -> str | None:
+        try:
+            now = Fingerprint.of(path, reading=False)
+            same = now.size == self.size and (
+                now.modified == self.modified
+                if self.checksum is None
+                else Fingerprint.of(path).checksum == self.checksum
+            )
+        except OSError:
+            return "is not here"
+        return None if same else "has changed"

@@ -1,0 +1,1 @@
+"""The triage screen, on Textual."""

@@ -1,0 +1,82 @@
+"""The triage screen, through Textual's pilot."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+import onnx
+import pytest
+
+from layerdiff.analysis.saved import folder
+from layerdiff.data import history
+from tests.support import FIXTURES, MARKUP, faulty_run
+
+app = pytest.importorskip("layerdiff.views.triage.app")
+
+
+def drive(*steps, run=None, size=(80, 24)):
+    """After each string of keys: the selected node, and the screen's text."""
+
+    async def play(triage):
+        seen = []
+        async with triage.run_test(size=size) as pilot:
+            for keys in steps:
+                await pilot.press(*keys.split())
+                await pilot.pause(0.1)
+                while any(not worker.is_finished for worker in triage.workers):
+                    await pilot.pause(0.05)
+                await pilot.pause()
+                lines = (strip.text for strip in triage.screen._compositor.render_strips())
+                seen.append((triage.table.current and triage.table.current.node, "\n".join(lines).replace("\xa0", " ")))
+        return seen
+
+    with contextlib.closing(folder.read(run or history.last())) as saved:
+        return asyncio.run(play(app.Triage(saved)))
+
+
+def nodes(*steps):
+    return [node for node, _ in drive(*steps, run=FIXTURES / "saved-run-1")]
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+def test_it_opens_on_the_finding_with_every_key_on_screen(cli, size):
+    faulty_run(cli, name=MARKUP)
+    [(node, screen)] = drive("", size=size)
+    assert node == MARKUP and screen.count(MARKUP) >= 3 and "DIVERGED" in screen
+    assert all(f"{key} {label}" in screen for key, label in app._KEYS)
+
+
+def test_walking_the_graph():
+    assert nodes("p", "p", "b", "c c", "home", "n", "end") == ["c2", "c1_act", "c2", "c3", "c1", "triangle", "c4"]
+
+
+def test_sorting_and_searching():
+    assert nodes("s down", "s s s", "slash c 3 underscore a enter", "slash z z", "escape")[2:4] == ["c3_act", None]
+    assert nodes("home s") == ["triangle"]
+
+
+def test_another_sample_and_another_tolerance(cli):
+    faulty_run(cli)
+    second, loose, wrong = (
+        screen for _, screen in drive("right_square_bracket", "t 9 enter", "t x enter", size=(160, 48))
+    )
+    assert "sample 1" in second and "2x16" in second
+    assert "0 layers outside --atol 9" in loose and "one or two numbers" in wrong
+
+
+def test_a_reproducer_without_the_runtime():
+    [(_, screen)] = drive("r", run=FIXTURES / "saved-run-1")
+    assert "An extract" in screen and [node.op_type for node in onnx.load("repro-triangle/model.onnx").graph.node] == [
+        "Trilu"
+    ]
+
+
+def test_a_reproducer_that_is_run(cli):
+    faulty_run(cli, name="../act")
+    [(_, screen)] = drive("r")
+    assert "A reproducer is in repro-.._act" in screen and Path("repro-.._act/README.md").exists()
+
+
+def test_without_a_terminal_it_says_what_to_use(cli):
+    result = cli("triage", report=False)
+    assert result.code == 2 and "layerdiff show" in result.err
