@@ -33,7 +33,7 @@ def trials(kills, seed, environment=None):
     """In the current folder. Half of the kills come just after saving has begun, and the budget forces pruning."""
     onnx.save(chain(200)[0], "model.onnx")
     command = [sys.executable, "-m", "layerdiff", "run", "model.onnx", "--candidate", "ort"]
-    environment = {**(environment or os.environ), "LAYERDIFF_DISK": "1K"}
+    environment = {**(environment or os.environ), "LAYERDIFF_DISK": "500K"}
     began = time.monotonic()
     subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
     whole, chance = time.monotonic() - began, random.Random(seed)

@@ -13,7 +13,7 @@ RECORDINGS = sorted(path.parent.name for path in FIXTURES.glob("*/trt.json"))
 def test_a_recording_gets_its_known_answer(cli, name, command):
     result, wanted = cli(command, *recorded(name)), expected(name)
     assert result.report["verdict"] == wanted["verdict"]
-    assert result.findings == [(each["cause"], [each["node"]]) for each in wanted["findings"]]
+    assert result.findings == [(each["cause"], [each["node"]] if "node" in each else []) for each in wanted["findings"]]
     arithmetic = {row["node"]: row["arithmetic"] for row in result.report["layers"]}
     assert wanted["arithmetic"].items() <= arithmetic.items()
     assert result.code == (wanted["verdict"] == "diverged")

@@ -84,7 +84,7 @@ def explain(evidence: Evidence, command: str = "run") -> Report:
 def _emulated_costs(evidence: Evidence) -> dict[str, float]:
     """What an honest run would cost the outputs: in the engine's precision, or in each where that is unknown."""
     job, candidate = evidence.job, evidence.job.candidate
-    if candidate.traits.gpu is False or job.quantized:
+    if candidate.traits.gpu is False or job.quantized or narrow_formats(job.model):
         return {}
     blind = not candidate.traits.live and all(name in job.model.outputs for name in evidence.totals)
     precisions = ["tf32", "fp16", "bf16"] if blind or candidate.backend.name == "engine" else [evidence.format.name]

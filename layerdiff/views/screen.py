@@ -84,9 +84,14 @@ class Screen:
 
 
 def shortened(name: str, width: int) -> str:
-    """Names differ at their ends, and most at the last."""
+    """Names differ most in their last part, and in their first number."""
     if cell_len(name) <= width:
         return name
+    numbered = re.match(r"(.*?)([A-Za-z]{0,8}\W?\d+)", name[: -width // 2])
+    if numbered and len(numbered[2]) < width // 2:
+        lead = numbered[0] if numbered.end() < width // 2 else f"…{numbered[2]}"
+        rest = name[numbered.end() :]
+        return lead + (rest if len(lead + rest) <= width else f"…{rest[len(lead) + 1 - width :]}")
     start = (width - 1) // 3
     return f"{name[:start]}…{name[start + 1 - width :]}"
 

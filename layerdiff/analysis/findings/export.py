@@ -111,8 +111,8 @@ def _stages(case: Case, report: Report, paired: Paired) -> None:
     }
     export, runtime = report.stages.values()
     if max(export, runtime) > 1e-5 and not export / 3 < runtime < export * 3:
-        where = "in the export" if export > runtime else "after the export, in the candidate"
-        case.notes.append(f"The accuracy is lost {where}.")
+        where = "between PyTorch and ONNX" if export > runtime else "after the export, in the candidate"
+        case.notes.append(f"Most of the difference arises {where}.")
 
 
 def frozen_shape(job: Job, failure: RunFailure) -> Finding | None:

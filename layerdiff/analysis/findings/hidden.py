@@ -1,7 +1,5 @@
 """Faults that are there only while nobody looks: the marked run is right, and the plain one is not."""
 
-import math
-
 from layerdiff.analysis.evidence import Evidence, final
 from layerdiff.analysis.findings.case import Case
 from layerdiff.analysis.findings.saturation import without_saturation
@@ -12,7 +10,9 @@ from layerdiff.core.text import figure
 from layerdiff.data.store import Store
 from layerdiff.numerics.formats import FP32, coarsest
 from layerdiff.numerics.ops.base import FP32_UNIT
+from layerdiff.numerics.stats import distance
 
+_REPEATS = 8
 _DRIFT = 3  # times the marked run's error; less is what any change of kernels does
 
 
@@ -89,24 +89,30 @@ def _finding(case: Case, name: str, sample: int, marked: float | None) -> Findin
     if not traits.live:
         advice = "Mark fewer tensors with `layerdiff mark --from NODE --to NODE` to find where, or run `layerdiff bisect` on the device."
     finding = Finding("optimization", [], message, advice, share=1.0, tensor=name, sample=sample)
-    if (
-        traits.live
-        and traits.gpu
-        and (again := _second_build(evidence, name)) < min(evidence.outputs[name].rel_l2, 1.0) / 2
-    ):
-        finding.intermittent = True
-        finding.message += f" It comes and goes: a second build is off by only {figure(again)}."
-        finding.advice = f"Check every engine that you build. {advice}"
+    if traits.live and traits.gpu:
+        _confirm(evidence, finding, name)
     return finding
 
 
-def _second_build(evidence: Evidence, name: str) -> float:
-    """Two builds of one model may get different kernels."""
-    job = evidence.job
+def _confirm(evidence: Evidence, finding: Finding, name: str) -> None:
+    """Two builds of one model may get different kernels, and a kernel may race with itself."""
+    job, sample = evidence.job, finding.sample
     job.progress("Confirming with a second build")
     job.builds += 1
     try:
-        outputs = job.candidate.backend.run(job.candidate.model, job.inputs, fresh=True)
+        outputs = job.candidate.backend.run(
+            job.candidate.model, job.store(*[job.inputs.sample(sample)] * _REPEATS), fresh=True
+        )
     except RunFailure:
-        return math.inf
-    return evidence.tally(name, outputs, final(job.reference)).rel_l2
+        return
+    first, reference = final(job.candidate).get(name, sample), final(job.reference).get(name, sample)
+    errors = sorted(distance(outputs.get(name, each), reference) for each in range(_REPEATS))
+    if errors[0] < min(distance(first, reference), 1.0) / 2:
+        finding.intermittent = True
+        again = (
+            f"one engine, run {_REPEATS} times on one input, is off by {figure(errors[0])} to {figure(errors[-1])}, so a kernel races"
+            if errors[-1] > 2 * errors[0]
+            else f"a second build is off by only {figure(errors[-1])}"
+        )
+        finding.message += f" It comes and goes: {again}."
+        finding.advice = f"Test each engine many times, under the load that it will see. {finding.advice}"

@@ -32,7 +32,8 @@ def without_saturation(case: Case) -> Store | None:
     if not seen and not cost:
         return None
     nodes = [sweep.units[name].last.name for name in seen]
-    message = f"Sums of 8-bit products saturate at 16 bits in {quoted(nodes) or 'its fused integer kernels'}, as ONNX Runtime's do on x86 without VNNI."
+    where = quoted(nodes) or "the integer kernels that the Q/DQ nodes are fused into"
+    message = f"On x86 without VNNI, ONNX Runtime adds 8-bit products in 16 bits. Those sums saturate in {where}."
     message += f" That moves the outputs by {figure(cost)}." if cost else ""
     past = [name for name in evidence.past_limit if costs.get(name, 0) > job.options.max_error]
     if past and not job.quantized:

@@ -117,7 +117,9 @@ class Walk:
             ]
             if keys:
                 return [min(keys, key=lambda key: (distance(value, self._value(key)), key in self.claimed))]
-        return [] if name in self.model.static else list(self._equal(value))
+        # A node that changes little, such as a fresh batch norm, is not the step before it.
+        equal = () if name in self.model.static else self._equal(value)
+        return [key for key in equal if key not in self.claimed or np.array_equal(value, self._value(key))]
 
     def _pair(self, node: Node, name: str, keys: list[str]) -> None:
         label = module_of(node)

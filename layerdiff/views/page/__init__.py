@@ -85,7 +85,7 @@ def _data(run: Run) -> dict[str, Any]:
     first = [report.first_divergence.tensor] if report.first_divergence else []
     largest = [row.tensor for row in sorted(report.layers, key=lambda row: -(row.own_error or 0)) if row.own_error]
     chosen = [name for name in dict.fromkeys((*tensors, *first, *largest)) if name in position]
-    details = (examine(run, name) for name in chosen[: min(len(tensors) + 4, _MAPS)])
+    details = (examine(run, name) for name in chosen[: min(len(tensors) // 4 * 4 + 4, _MAPS)])
     maps = [
         {
             "layer": position[each.tensor],

@@ -139,8 +139,9 @@ function drawGraph(nodes, card) {
     taken[node.column] = node.row + 1;
     [node.x, node.y] = [2 + node.column * (wide + gap), 16 + node.row * (tall + 16)];
   }
-  const extent = { width: taken.length * (wide + gap) - gap + 4, height: Math.max(...taken) * (tall + 16) + 6 };
-  const drawing = add(add(card, "div", { class: "wide" }), "svg", { class: "graph", ...extent });
+  const [width, height] = [taken.length * (wide + gap) - gap + 4, Math.max(...taken) * (tall + 16) + 6];
+  const drawing = add(add(card, "div", { class: "wide" }), "svg", { viewBox: `0 0 ${width} ${height}` });
+  drawing.style.cssText = `min-width: ${0.75 * width}px; max-width: ${width}px`;
   const short = (name) => (name.length > 22 ? `${name.slice(0, 6)}…${name.slice(-15)}` : name);
   for (const node of nodes) {
     for (const source of node.reads.map((at) => nodes[at])) {

@@ -87,8 +87,8 @@ class Triage(App[None]):
                 yield Static(id="detail")
         yield Static(id="status")
         yield Input()
-        keys = (Text.assemble((key, "bold"), f"\xa0{label}".replace(" ", "\xa0")) for key, label in _KEYS)
-        yield Static(Text("  ").join(keys), id="keys")
+        keys = [Text.assemble((key, "bold"), f" {label}") for key, label in _KEYS]
+        yield Static(Text("\n").join(Text("  ").join(line) for line in (keys[:6], keys[6:])))
 
     def on_mount(self) -> None:
         self.table.focus()
@@ -101,7 +101,7 @@ class Triage(App[None]):
     def say(self, message: str = "") -> None:
         atol, rtol = self.tolerance
         rows = count(len(self.table.rows), "layer") + (f' with "{self.words}"' if self.words else "")
-        state = f"{rows} by {self.order} · sample {self.sample} of {self.saved.report.samples} · ! outside {atol:g}, {rtol:g}"
+        state = f"{rows} by {self.order} · sample {self.sample} (0 to {self.saved.report.samples - 1}) · ! outside {atol:g}, {rtol:g}"
         self.query_one("#status", Static).update(Text(printable(message or state), no_wrap=True, overflow="ellipsis"))
 
     def refill(self, tensor: str | None) -> None:
