@@ -5,23 +5,23 @@ import onnx
 from onnx import helper, numpy_helper
 
 _OTHER_OPERATOR = {
-    **{
-        "Relu": "Abs",
-        "Add": "Sub",
-        "Sub": "Add",
-        "Mul": "Add",
-        "Div": "Mul",
-        "Sigmoid": "HardSigmoid",
-        "Tanh": "Softsign",
-    },
-    **{"Erf": "Tanh", "Gelu": "Relu", "Softmax": "LogSoftmax", "MaxPool": "AveragePool", "AveragePool": "MaxPool"},
-    **{
-        "GlobalAveragePool": "GlobalMaxPool",
-        "ReduceMean": "ReduceMax",
-        "HardSwish": "Mish",
-        "Elu": "Selu",
-        "Exp": "Softplus",
-    },
+    "Relu": "Abs",
+    "Add": "Sub",
+    "Sub": "Add",
+    "Mul": "Add",
+    "Div": "Mul",
+    "Sigmoid": "HardSigmoid",
+    "Tanh": "Softsign",
+    "Erf": "Tanh",
+    "Gelu": "Relu",
+    "Softmax": "LogSoftmax",
+    "MaxPool": "AveragePool",
+    "AveragePool": "MaxPool",
+    "GlobalAveragePool": "GlobalMaxPool",
+    "ReduceMean": "ReduceMax",
+    "HardSwish": "Mish",
+    "Elu": "Selu",
+    "Exp": "Softplus",
 }
 _OTHER_ATTRIBUTE = {
     "LeakyRelu": {"alpha": 0.2},

@@ -1,4 +1,4 @@
-"""Patterns that some version of ONNX Runtime's optimizer gets wrong, on a 16x16 tensor. Their nodes start with `bad`."""
+"""Patterns on a 16x16 tensor that some version of ONNX Runtime optimizes wrongly. Their nodes start with `bad`."""
 
 import numpy as np
 from onnx import TensorProto

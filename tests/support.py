@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -81,7 +82,12 @@ def process(*arguments, **more):
     """A command in a process of its own."""
     command = [sys.executable, "-m", "layerdiff", *map(str, arguments)]
     return subprocess.Popen(
-        command, env=environment(**more), text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command,
+        env=environment(**more),
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would hand down SIG_IGN
     )
 
 

@@ -15,7 +15,8 @@ from layerdiff.core.errors import RunFailure
 from tests.support import process, saved, small
 
 ENDLESS = """<ir_version: 10, opset_import: ["": 20]> g (float[4] x) => (float[4] y) <int64 n = {1000000000000}> {
-    y = Loop(n, "", x) <body = b (int64 i, bool c, float[4] s) => (bool d, float[4] r) { d = Identity(c) r = Cos(s) }> }"""
+    y = Loop(n, "", x) <body = b (int64 i, bool c, float[4] s) => (bool d, float[4] r) {
+        d = Identity(c) r = Cos(s) }> }"""
 
 
 @pytest.mark.no_gpu

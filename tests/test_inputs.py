@@ -15,7 +15,6 @@ from polygraphy.json import save_json
 from benchmarks.graphs import Builder, transformer
 from layerdiff import InputError, compare
 from layerdiff.data.conform import conform
-from layerdiff.data.decode import polygraphy_json
 from layerdiff.data.inputs import read_samples
 from layerdiff.data.spec import Spec
 from layerdiff.graph import files

@@ -32,9 +32,10 @@ def test_a_faithful_export_is_paired_and_sound(make, dynamo):
     assert report.verdict == "match" and report.pairing.unpaired == [] and max(report.stages.values()) < 1e-5
     results, twin = {}, copy.deepcopy(module)
     for name in report.pairing.modules:
-        keep = lambda _, __, y, name=name: results.setdefault(name, []).append(
-            (y[0] if isinstance(y, tuple) else y).detach().clone()
-        )  # noqa: E731
+
+        def keep(module, given, y, name=name):
+            results.setdefault(name, []).append((y[0] if isinstance(y, tuple) else y).detach().clone())
+
         twin.get_submodule(name).register_forward_hook(keep)
     twin(torch.from_numpy(feeds["x"]))
     tensors = exports.every_tensor(model, feeds)
@@ -103,7 +104,10 @@ def test_a_frozen_shape(function):
 
 
 def test_a_file_with_a_function_and_an_exported_program(cli):
-    code = "import torch\ndef make():\n    torch.manual_seed(0)\n    return torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ELU()).eval()\n"
+    code = (
+        "import torch\ndef make():\n    torch.manual_seed(0)\n    return torch.nn.Sequential(torch.nn.Linear(8, "
+        "8), torch.nn.ELU()).eval()\n"
+    )
     Path("net.py").write_text(code)
     exec(code, scope := {})
     module, x = scope["make"](), torch.randn(6, 8)

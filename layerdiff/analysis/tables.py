@@ -33,7 +33,7 @@ def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
 
 
 def _inherited(total: float, own: float, incoming: float) -> float:
-    """Independent errors add in squares. Beside a far larger own error that tells nothing, and the inputs' stands in."""
+    """Independent errors add in squares. A far larger own error drowns that, so the inputs' error stands in."""
     if not incoming:
         return 0.0
     return math.sqrt(max(total**2 - own**2, 0)) if own < 10 * incoming else incoming

@@ -41,6 +41,10 @@ class Change:
 Trial = Callable[[], Mapping[str, Change]]
 
 
+def _unchanged() -> Mapping[str, Change]:
+    return {}
+
+
 def _downstream(
     job: Job, tensors: Sequence[str], sample: int, given: Mapping[str, Any]
 ) -> tuple[Model, dict[str, Any]] | None:
@@ -87,7 +91,7 @@ def effects(job: Job, tensors: Sequence[str], trials: Sequence[Trial], sample: i
                         (shift, change.shift.astype(dtypes[name])),
                     )
 
-        inputs = Store.write(job.scratch.new("trials"), (feeds(trial()) for trial in (dict, *trials)))
+        inputs = Store.write(job.scratch.new("trials"), (feeds(trial()) for trial in (_unchanged, *trials)))
         results = job.oracle.run(dialled, inputs)
     except (RunFailure, CannotReplay, KeyError):
         return None

@@ -1,4 +1,4 @@
-"""Watching one forward pass, operator by operator. Each result is copied at once, so in-place operators lose nothing."""
+"""Watching one forward pass, operator by operator. Results are copied at once, before any in-place change."""
 
 import math
 import os
@@ -80,9 +80,9 @@ class Recorder(TorchDispatchMode):
                 self.keep(f"{step.key}.in", to_numpy(read[0]))
             if quantizes or "batch_norm" in op:
                 step.settings = {key: torch.as_tensor(named[key]).tolist() for key in _SETTINGS if key in named}
-            if named.get("training") and named.get("running_mean") is not None:
-                step.unstable = "training"
-            elif op.startswith(("bernoulli", "native_dropout")) and step.module in self.capture.training:
+            if (named.get("training") and named.get("running_mean") is not None) or (
+                op.startswith(("bernoulli", "native_dropout")) and step.module in self.capture.training
+            ):
                 step.unstable = "training"
         return result
 

@@ -51,7 +51,10 @@ def default(options: Options, scratch: Scratch, precision: str | None, *, emulat
         else:
             return backend, ""
     if emulate or precision in ("tf32", "fp16", "bf16"):
-        said = f"{reason}, so the candidate is an emulation on the CPU. It shows what rounding costs, not TensorRT's faults."
+        said = (
+            f"{reason}, so the candidate is an emulation on the CPU. "
+            "It shows what rounding costs, not TensorRT's faults."
+        )
         return named("emulate", options, scratch, precision), said
     return named(
         "ort", options, scratch, precision

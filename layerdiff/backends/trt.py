@@ -118,7 +118,7 @@ class TensorRT:
         }
 
     def run(self, model: Model, inputs: Store, marks: Sequence[str] = (), **switches: Any) -> Store:
-        """Switches: `fresh` (no timing cache), `debug` (unfused tensors); `describe`, `timed`, `profiled` fill `last`."""
+        """Switches: `fresh` (no timing cache), `debug` (unfused tensors), and those that fill `last`."""
         TensorRT.traits(self)
         target = self.scratch.new("tensors")
         asked = {name: bool(switches.get(name)) for name in ("describe", "timed", "profiled")}

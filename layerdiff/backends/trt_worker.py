@@ -73,7 +73,7 @@ def _profile(network: Any, samples: Store | None, given: Mapping[str, Shapes]) -
     for name, tensor in inputs.items():
         if samples is None or name not in samples:
             continue
-        seen = [
+        seen: list[Any] = [
             np.atleast_1d(samples.get(name, sample)) if tensor.is_shape_tensor else samples.shape(name, sample)
             for sample in range(len(samples))
         ]

@@ -12,7 +12,8 @@ def command(run: str | None) -> int:
     """Walk through the last run's layers, on a terminal screen."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError(
-            "`triage` needs a terminal. Use `layerdiff show NODE` for one node, or `layerdiff show --html FILE` for a page."
+            "`triage` needs a terminal. Use `layerdiff show NODE` for one node, "
+            "or `layerdiff show --html FILE` for a page."
         )
     import contextlib
 

@@ -49,12 +49,8 @@ class Paired:
         steps, found = self.capture.steps, set[str]()
         pending = [self.keys[tensor]]
         while pending:
-            if (
-                (key := pending.pop()) in steps
-                and key not in found
-                and self.tensors.get(key, tensor) == tensor
-                or not found
-            ):
+            key = pending.pop()
+            if not found or (key in steps and key not in found and self.tensors.get(key, tensor) == tensor):
                 found.add(key)
                 pending += steps[key].parents
         return [step for key, step in steps.items() if key in found]

@@ -84,7 +84,7 @@ def json_documents(path: Path, strict: bool = True) -> Iterator[Any]:
         try:
             document, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            if "Unterminated" in error.msg or not re.search(r"[\]}]", text[error.pos :]) and error.pos:
+            if "Unterminated" in error.msg or (not re.search(r"[\]}]", text[error.pos :]) and error.pos):
                 raise InputError(f"{path} is cut off at line {error.lineno}. Write or copy it again.") from None
             raise InputError(
                 f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "

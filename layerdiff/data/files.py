@@ -57,9 +57,9 @@ def check_target(target: Any, protected: Iterable[Any], flag: str) -> Path:
     """Refuse, before any work is done, a target that cannot be written or that is one of the user's files."""
     path = Path(target).expanduser()
     for source in protected:
-        if isinstance(source, str | os.PathLike) and os.path.exists(source) and path.exists():
-            if path.samefile(source) or Path(source).resolve() in path.resolve().parents:
-                raise InputError(f"{flag} {target} would overwrite what this command reads. Choose another name.")
+        present = isinstance(source, str | os.PathLike) and os.path.exists(source := os.path.expanduser(source))
+        if present and path.exists() and (path.samefile(source) or Path(source).resolve() in path.resolve().parents):
+            raise InputError(f"{flag} {target} would overwrite what this command reads. Choose another name.")
     if path.is_dir():
         raise InputError(f"{flag} {target} is a folder. Name a file.")
     if not path.parent.is_dir():

@@ -100,7 +100,7 @@ class Store:
     def __len__(self) -> int:
         return len(self._index)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return bool(self._index) and name in self._index[0]
 
     @property

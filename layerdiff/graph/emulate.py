@@ -4,7 +4,7 @@ ONNX Runtime's CPU provider skips most FP16 rounding and has no BF16 arithmetic,
 """
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from layerdiff.graph.edit import copy_of, with_nodes
 from layerdiff.graph.model import Model, captured
@@ -59,7 +59,7 @@ def round_for_real(model: Model) -> Model:
 
 def round_products(model: Model) -> Model:
     """TF32: the two operands of every product are rounded to eleven bits, by Veltkamp's splitting."""
-    fresh, nodes = model.namer(), []
+    fresh, nodes = model.namer(), list[NodeProto]()
     splitter = numpy_helper.from_array(np.array(2.0 ** (FP32.bits - TF32.bits) + 1, np.float32), fresh("tf32.splitter"))
     rounded: dict[str, str] = {}
 

@@ -73,7 +73,7 @@ def find_sites(lowered: Lowered, original: Model) -> tuple[list[Site], list[Site
             site = sites.setdefault(codes, Site(codes, quantize))
             site.readers.append(reader)
             site.moving |= {node.name: node for node in moving}
-    known, unknown = [], []
+    known, unknown = list[Site](), list[Site]()
     for site in sites.values():
         own = (site.quantize or site.readers[0]).name
         site.node = lowered.origin.get(own, own)
@@ -108,9 +108,10 @@ def _place_weights(site: Site, model: Model, original: Model) -> bool:
     result = site.readers[0].outputs[0]
     for user in () if site.moving else model.consumers.get(result, ()):
         twin = original.by_name.get(user.name) or original.by_name.get(user.name.removesuffix("_quant"))
-        if twin and twin.op == user.op and result in user.inputs[: len(twin.inputs)]:
-            if all(after.op != "BatchNormalization" for after in original.consumers.get(twin.outputs[0], ())):
-                names.append(twin.inputs[user.inputs.index(result)])
+        if not (twin and twin.op == user.op and result in user.inputs[: len(twin.inputs)]):
+            continue
+        if all(after.op != "BatchNormalization" for after in original.consumers.get(twin.outputs[0], ())):
+            names.append(twin.inputs[user.inputs.index(result)])
     for name in names:
         values = original.value(name)
         if values is None or not is_wide(values):
@@ -124,7 +125,7 @@ def _place_weights(site: Site, model: Model, original: Model) -> bool:
         if len(forms) == 2:
             grid = grid_of(model, site.readers[0], codes.shape)
             signs = np.sign(codes.astype(np.float32) - (grid.zero if grid else 0))
-            forms.sort(key=lambda flip: -abs(np.vdot(signs, np.sign(values.T if flip else values))))  # noqa: B023
+            forms.sort(key=lambda flip: -abs(np.vdot(signs, np.sign(values.T if flip else values))))
         if forms:
             site.tensor, site.transposed = name, forms[0]
             return True

@@ -86,7 +86,7 @@ def without(model: Model, original: Model, folder: Path, removed: Collection[str
     """`removed` names sites by their codes. An integer operator that touches one runs in float, with float weights."""
     everything = lower(model)
     touched = {
-        everything.origin.get(node.name)
+        everything.origin.get(node.name, node.name)
         for site in find_sites(everything, original)[0]
         if site.codes in removed
         for node in filter(None, (site.quantize, *site.readers))

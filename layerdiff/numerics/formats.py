@@ -59,7 +59,7 @@ def round_to(values: Array, fmt: Format, mode: str = "even") -> Array:
         if fmt is FP16:
             return single.astype(np.float16).astype(np.float32)
         dropped = FP32.bits - fmt.bits
-        bits = single.view(np.uint32)
+        bits: Array = single.view(np.uint32)
         if mode == "away":
             bits = bits + np.uint32(1 << (dropped - 1))
         elif mode != "zero":

@@ -49,9 +49,8 @@ def reordered(candidate: Array, reference: Array, limit: float) -> bool:
     """Whether the candidate holds the reference's rows, within `limit`, in another order."""
     if candidate.shape != reference.shape or not reference.ndim or not reference.size:
         return False
-    if not is_wide(reference) and reference.ndim <= 2:
-        if np.array_equal(np.sort(candidate), np.sort(reference)):
-            return True
+    if not is_wide(reference) and reference.ndim <= 2 and np.array_equal(np.sort(candidate), np.sort(reference)):
+        return True
     c, r = (np.asarray(x, np.float64).reshape(-1, x.shape[-1] if x.ndim > 1 else 1) for x in (candidate, reference))
     if len(r) > 5000 or not (np.isfinite(c).all() and np.isfinite(r).all()):
         return False

@@ -135,7 +135,8 @@ def _text(side: Side, finding: Finding, reproducer: Reproducer) -> str:
         "",
         f"    {printable(reproducer.command)}",
         "",
-        "`model.onnx` is cut from a larger model, and `inputs.json` holds the values that reached it there. If it runs,",
+        "`model.onnx` is cut from a larger model, and `inputs.json` holds the values that reached it there. "
+        "If it runs,",
         "`expected.json` holds the right result and `actual.json` the one that was observed, in Polygraphy's format.",
         "",
         "## Versions",

@@ -23,7 +23,10 @@ def look(evidence: Evidence, report: Report, hidden: Finding | None) -> None:
     if not report.inside:
         return
     worst = max(report.inside, key=lambda row: row.rel_l2 or 0)
-    step = f'Inside the unmarked engine, {count(len(report.inside), "tensor")}: the largest error is {figure(worst.rel_l2)}, at "{worst.node}".'
+    step = (
+        f"Inside the unmarked engine, {count(len(report.inside), 'tensor')}: "
+        f'the largest error is {figure(worst.rel_l2)}, at "{worst.node}".'
+    )
     if hidden:
         limit = min(evidence.outputs[str(hidden.tensor)].rel_l2, 1.0) / 4
         departed = next((row for row in report.inside if not (row.rel_l2 or 0) <= limit), None)

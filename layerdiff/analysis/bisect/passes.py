@@ -46,7 +46,8 @@ def name_passes(job: Job, report: Report, finding: Finding, is_right: Callable[.
     finally:
         names = ", ".join(f'"{name}"' for name in finding.passes)
         finding.advice = (
-            f"Switch off {listing(finding.passes)}: `onnxruntime.InferenceSession(path, disabled_optimizers=[{names}])`. "
+            f"Switch off {listing(finding.passes)}: "
+            f"`onnxruntime.InferenceSession(path, disabled_optimizers=[{names}])`. "
             f"Or set {by_level}."
         )
     report.steps.append(f"With {listing(finding.passes)} off, it is right.")

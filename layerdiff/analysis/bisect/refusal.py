@@ -23,7 +23,10 @@ def narrow(job: Job, report: Report, failure: RunFailure) -> None:
 
     def keep(nodes: list[Node]) -> None:
         finding.nodes = [node.name for node in nodes]
-        finding.message = f"The candidate {what} {count(len(nodes), 'node')} that the reference runs: {quoted(finding.nodes, 10)}.{said}"
+        finding.message = (
+            f"The candidate {what} {count(len(nodes), 'node')} that the reference runs: "
+            f"{quoted(finding.nodes, 10)}.{said}"
+        )
         report.summary = f"The candidate {what} {quoted(finding.nodes)}."
 
     def fails(nodes: list[Node]) -> bool:

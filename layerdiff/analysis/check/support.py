@@ -67,7 +67,7 @@ def refused(
         what = f"{'is refused by ' + runtime if blamed else runtime + ' refuses the model'}: {_last_words(whole)}"
         yield Problem(
             "unsupported",
-            blamed and blamed.name,
+            blamed.name if blamed else None,
             blamed.op if blamed else "",
             what,
             "`layerdiff bisect` narrows it down.",

@@ -118,9 +118,9 @@ class Validity:
             return f'has the attribute "{unknown[0]}", which the operator lacks here.'
         if not schema.min_input <= len(node.inputs) <= schema.max_input:
             return f"has {len(node.inputs)} inputs, which the operator does not take here."
-        if node.op.endswith("uantizeLinear") and opset < _PER_AXIS_SINCE and len(node.inputs) > 1:
-            if (scale := self.model.value(node.inputs[1])) is not None and scale.size > 1:
-                return "has a scale for each channel."
+        per_tensor = node.op.endswith("uantizeLinear") and opset < _PER_AXIS_SINCE and len(node.inputs) > 1
+        if per_tensor and (scale := self.model.value(node.inputs[1])) is not None and scale.size > 1:
+            return "has a scale for each channel."
         if any(subgraphs(node.proto)):
             return None
         imports = [helper.make_opsetid("", opset)]

@@ -63,7 +63,8 @@ def explain_near_ties(case: Case) -> None:
         nodes = list(dict.fromkeys(evidence.candidate.units[name].last.name for name in flipped))
         result = f" That is why {quoted(excused)} differ{'s' * (len(excused) == 1)} by more." if excused else ""
         case.notes.append(
-            f"Near-ties fell the other way in {count(len(nodes), 'node')} ({quoted(nodes, 2)}), which is rounding.{result}"
+            f"Near-ties fell the other way in {count(len(nodes), 'node')} ({quoted(nodes, 2)}), "
+            f"which is rounding.{result}"
         )
     if excused and not options.tolerance_given:
         evidence.coarse = True
@@ -73,7 +74,7 @@ def explain_near_ties(case: Case) -> None:
 def find_amplified(case: Case, names: list[str]) -> None:
     """One finding for these outputs, at the node that magnifies the worst one's error most."""
     evidence = case.evidence
-    job, sweep, options = evidence.job, evidence.candidate, evidence.job.options
+    sweep, options = evidence.candidate, evidence.job.options
     name = max(names, key=lambda each: evidence.outputs[each].rel_l2)
     tally, sample, fmt = evidence.outputs[name], evidence.worst_sample(name), evidence.format
     floor = FP32_UNIT if fmt is FP32 else fmt.unit
@@ -88,7 +89,10 @@ def find_amplified(case: Case, names: list[str]) -> None:
     culprit = _reaching(case, ranked[:_MOST_WEIGHED], name, sample)
     if options.tolerance_given:
         atol, rtol = options.tolerance
-        message = f'"{name}" is outside --atol {atol:g} --rtol {rtol:g}, by rounding alone: its error is {figure(tally.rel_l2)}.'
+        message = (
+            f'"{name}" is outside --atol {atol:g} --rtol {rtol:g}, by rounding alone: '
+            f"its error is {figure(tally.rel_l2)}."
+        )
     else:
         message = (
             f'"{name}" is off by {figure(tally.rel_l2)}, past --max-error {options.max_error:g}, by rounding alone.'
@@ -106,7 +110,10 @@ def find_amplified(case: Case, names: list[str]) -> None:
         if culprit in sweep.units and len(behind) > 1:
             message += f" No node magnifies it much; it grows most at {sweep.units[culprit].last}."
     if options.tolerance_given and tally.rel_l2 <= options.max_error and not tally.exact:
-        advice = f"Values reach {tally.magnitude:.3g}, so this tolerance cannot hold in {fmt.name.upper()}. Run without it to get one that does"
+        advice = (
+            f"Values reach {tally.magnitude:.3g}, so this tolerance cannot hold in {fmt.name.upper()}. "
+            "Run without it to get one that does"
+        )
         advice += "." if fmt is FP32 else ", or use --precision fp32."
     elif fmt.name in ("fp16", "bf16"):
         advice = f"`layerdiff fix --precision {fmt.name}` finds the fewest nodes to keep in FP32."

@@ -9,6 +9,8 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Finding, Report
 from layerdiff.core.text import count, figure
 from layerdiff.data.capture import Paired, Step
+from layerdiff.data.store import Store
+from layerdiff.data.trace import Trace
 from layerdiff.graph.origin import module_of, source_of
 
 _MOST_WEIGHED = 8
@@ -79,12 +81,11 @@ def _notes(case: Case, report: Report, paired: Paired, faulty: set[str]) -> None
         if not any(state in finding.message for finding in case.findings):
             case.notes.append(f'The module "{step.module}" {state}. {advice}')
     for name, unit in sweep.units.items():
-        step = steps.get(paired.keys[name])  # type: ignore[assignment]
-        if name not in faulty and unit.last.op == "DequantizeLinear" and step and step.quantizes and not step.unstable:
-            if differences := causes.grid_differences(
-                sweep.model, unit.last, step, unit.store.shape(name, paired.sample)
-            ):
-                case.notes.append(f"{unit.last} agrees on these inputs, but {differences[0]}.")
+        twin = steps.get(paired.keys[name])
+        if name in faulty or unit.last.op != "DequantizeLinear" or not twin or not twin.quantizes or twin.unstable:
+            continue
+        if differences := causes.grid_differences(sweep.model, unit.last, twin, unit.store.shape(name, paired.sample)):
+            case.notes.append(f"{unit.last} agrees on these inputs, but {differences[0]}.")
     open_units = [
         name
         for name in sweep.having(lambda each: each.status in ("unjudged", "disputed"))
@@ -102,7 +103,7 @@ def _stages(case: Case, report: Report, paired: Paired) -> None:
     job = evidence.job
     if paired.exported is None or not evidence.outputs:
         return
-    sides = {
+    sides: dict[str, tuple[Store | Trace, Store | Trace]] = {
         "PyTorch to ONNX": (paired.exported, final(job.reference)),
         "ONNX to the candidate": (final(job.candidate), paired.exported),
     }

@@ -122,7 +122,10 @@ def _what_happened(case: Case, sweep: Sweep, name: str) -> str:
         actual, exact = unit.store.get(name, judgement.sample), sweep.replay(name, judgement.sample).exact(name)
     tally = Tally(0, 0).add(actual, exact)
     if judgement.steps:
-        size = f"it is off by up to {judgement.steps:.3g} quantization step{'s' * (judgement.steps > 1.5)}, and not only at near-ties"
+        size = (
+            f"it is off by up to {judgement.steps:.3g} quantization step{'s' * (judgement.steps > 1.5)}, "
+            "and not only at near-ties"
+        )
     elif not is_wide(exact):
         size = f"{tally.outside:,} of its {tally.count:,} values differ, and no near-tie explains that"
     elif math.isinf(tally.rel_l2) and not tally.finite:
@@ -145,7 +148,10 @@ def _narrowing(sweep: Sweep, unit: Unit) -> str:
     if len(unit.working) == 1 or sweep.subject.traits.live:
         return ""
     span = ["--from", unit.working[0].name, "--to", unit.last.name]
-    return f" To narrow it down, run again with `{command('layerdiff', 'mark', sweep.subject.model.label, *span, '-o', 'narrow.onnx')}`."
+    return (
+        " To narrow it down, "
+        f"run again with `{command('layerdiff', 'mark', sweep.subject.model.label, *span, '-o', 'narrow.onnx')}`."
+    )
 
 
 def _advice(sweep: Sweep, unit: Unit) -> str:
@@ -169,5 +175,8 @@ def _advice(sweep: Sweep, unit: Unit) -> str:
     if narrowing := _narrowing(sweep, unit):
         return narrowing.strip()
     checking = "" if subject.traits.live else "Check that the outputs came from this very model. Then "
-    advice = "rewrite the node with other operators, or try another version of the runtime. `layerdiff bisect --repro DIR` writes a bug report."
+    advice = (
+        "rewrite the node with other operators, or try another version of the runtime. "
+        "`layerdiff bisect --repro DIR` writes a bug report."
+    )
     return checking + advice if checking else advice[0].upper() + advice[1:]

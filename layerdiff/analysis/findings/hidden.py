@@ -70,7 +70,8 @@ def find_hidden(case: Case) -> None:
         and not any(finding.cause == "optimization" for finding in case.findings)
     ):
         case.notes.append(
-            f"Marking moved the outputs by {figure(moved)}, as it changes fusions. The output errors are the unmarked model's."
+            f"Marking moved the outputs by {figure(moved)}, as it changes fusions. "
+            "The output errors are the unmarked model's."
         )
 
 
@@ -87,7 +88,10 @@ def _finding(case: Case, name: str, sample: int, marked: float | None) -> Findin
         " and the passes." if evidence.job.candidate.backend.name.startswith("ort") else "."
     )
     if not traits.live:
-        advice = "Mark fewer tensors with `layerdiff mark --from NODE --to NODE` to find where, or run `layerdiff bisect` on the device."
+        advice = (
+            "Mark fewer tensors with `layerdiff mark --from NODE --to NODE` to find where, "
+            "or run `layerdiff bisect` on the device."
+        )
     finding = Finding("optimization", [], message, advice, share=1.0, tensor=name, sample=sample)
     if traits.live and traits.gpu:
         _confirm(evidence, finding, name)
@@ -110,7 +114,8 @@ def _confirm(evidence: Evidence, finding: Finding, name: str) -> None:
     if errors[0] < min(distance(first, reference), 1.0) / 2:
         finding.intermittent = True
         again = (
-            f"one engine, run {_REPEATS} times on one input, is off by {figure(errors[0])} to {figure(errors[-1])}, so a kernel races"
+            f"one engine, run {_REPEATS} times on one input, is off by {figure(errors[0])} "
+            f"to {figure(errors[-1])}, so a kernel races"
             if errors[-1] > 2 * errors[0]
             else f"a second build is off by only {figure(errors[-1])}"
         )

@@ -51,7 +51,8 @@ def find_lower_precision(case: Case) -> None:
         like = "TF32 or FP16" if found in ("tf32", "fp16") else found.upper()
         message = (
             f"The candidate should compute in {declared.upper()}, but its error is of the size that {like} costs this "
-            "model, and far above that of the declared precision. No inner tensor was seen, so a small fault could look the same."
+            "model, and far above that of the declared precision. "
+            "No inner tensor was seen, so a small fault could look the same."
         )
         advice = _REMEDIES[found] + (f" {_REMEDIES['fp16']}" if found == "tf32" else "")
     else:

@@ -106,7 +106,10 @@ def _finding(sweep: Sweep, name: str) -> Finding:
             f"Here they reach {values.max(initial=0):,.0f}, and {values.size:,} came out changed."
         )
     elif judgement.event == "underflow":
-        what = f"underflows in {label}: {count(values.size, 'value')} lost their digits or became zero below {fmt.smallest:.1e}."
+        what = (
+            f"underflows in {label}: {count(values.size, 'value')} lost their "
+            f"digits or became zero below {fmt.smallest:.1e}."
+        )
     elif values.max(initial=0) > fmt.largest * 0.99:
         what = f"overflows in {label}: its values reach {values.max():.3g}, and the format ends at {fmt.largest:,.0f}."
     else:

@@ -85,9 +85,8 @@ def _unjudged(case: Case, report: Report) -> set[str]:
         and not evidence.model.reach([name]).isdisjoint(evidence.model.outputs)
     ]
     first = sweep.judgements[(disputed or names)[0]]
-    reason = (
-        first.reason
-        or f"its error is of the size of {str(first.arithmetic).upper()}, which nothing else shows (--precision says so)"
+    reason = first.reason or (
+        f"its error is of the size of {str(first.arithmetic).upper()}, which nothing else shows (--precision says so)"
     )
     sentence = (
         f"{count(len(report.unjudged), 'node')} could not be judged ({quoted(report.unjudged)}), because {reason}."

@@ -83,7 +83,7 @@ def _attempt(job: Job, report: Cure, target: Path, held_back: int) -> bool:
     model = plan.trials.make(kept)
     job.progress("Verifying the cure")
     on_gpu = isinstance(candidate.backend, TensorRT)
-    results = job.build(model=model, **({"describe": True, "timed": True} if on_gpu else {}))
+    results = job.build(model=model, describe=on_gpu, timed=on_gpu)
     reference = job.reference.backend.run(job.model, everything)
     whole = score(job, results, reference, range(report.samples))
     held = score(job, results, reference, range(searched, report.samples)) if held_back else whole

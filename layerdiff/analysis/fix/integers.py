@@ -26,7 +26,8 @@ class Integers:
             Kept(
                 row.node,
                 row.kind,
-                f'"{row.tensor}" costs {figure(row.cost)} by itself: {row.snr_db:.0f} dB, {percent(row.clipped)} clipped',
+                f'"{row.tensor}" costs {figure(row.cost)} by itself: '
+                f"{row.snr_db:.0f} dB, {percent(row.clipped)} clipped",
             )
             for site, row in self.ranking.rows
             if site.codes in removed

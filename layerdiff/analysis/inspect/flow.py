@@ -89,7 +89,7 @@ def _makeup(source: Source, reader: Reader, precision: str | None, notes: list[s
 
 
 def _concluded(makeups: list[Makeup], notes: list[str], capability: str | None, model: str) -> Inspection:
-    report = Inspection(command="inspect", model=model, other=(makeups[1:] or [None])[0], **vars(makeups[0]))
+    report = Inspection(command="inspect", model=model, other=next(iter(makeups[1:]), None), **vars(makeups[0]))
     report.notes = notes
     report.fast_precisions = fast_precisions(capability) if capability else None
     sentences, unsure = [], False
@@ -133,7 +133,8 @@ def _mismatches(makeup: Makeup, fast: list[str] | None) -> list[Finding]:
         nodes = list(dict.fromkeys(name for each in layers for name in each.nodes))
         kinds = listing(dict.fromkeys(label_of(each.precision) for each in layers))
         message = (
-            f"{makeup.engine} should compute in {asked.upper()}, but {len(layers)} of its {count(len(judged), 'layer')} "
+            f"{makeup.engine} should compute in {asked.upper()}, "
+            f"but {len(layers)} of its {count(len(judged), 'layer')} "
             f"that compute use {kinds}: {quoted([(each.nodes or [each.name])[0] for each in layers])}."
         )
         if cause != "fallback":
@@ -141,9 +142,15 @@ def _mismatches(makeup: Makeup, fast: list[str] | None) -> list[Finding]:
         elif fast is not None and asked not in fast:
             advice = f"This GPU has no fast {asked.upper()}, so TensorRT chose another precision. Use one that it has."
         elif asked == "int8":
-            advice = "Put Q/DQ nodes before those layers, or calibrate them. With flags alone, TensorRT picks what is fastest."
+            advice = (
+                "Put Q/DQ nodes before those layers, or calibrate them. "
+                "With flags alone, TensorRT picks what is fastest."
+            )
         else:
-            advice = f"Convert the model with `layerdiff fix --precision {asked}`. With flags alone, TensorRT picks what is fastest."
+            advice = (
+                f"Convert the model with `layerdiff fix --precision {asked}`. "
+                "With flags alone, TensorRT picks what is fastest."
+            )
         found.append(Finding(cause, nodes, message, advice))
     return found
 
@@ -155,7 +162,8 @@ def _limits(makeup: Makeup) -> list[str]:
     if opaque := [layer.name for layer in computing(makeup) if layer.precision == UNKNOWN]:
         notes.append(
             f"The description does not show what is inside {quoted(opaque, 2)}. Rebuild in TensorRT 10 or later with "
-            "`--profilingVerbosity=detailed`, which lists a fused region's kernels, or let `layerdiff run` tell from the numbers."
+            "`--profilingVerbosity=detailed`, which lists a fused region's kernels, "
+            "or let `layerdiff run` tell from the numbers."
         )
     if tf32 := sum(layer.tf32_possible for layer in makeup.layers):
         notes.append(

@@ -1,5 +1,6 @@
 """Why some ONNX nodes do not compute what PyTorch did. A cause is named only where the capture shows it."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -109,7 +110,7 @@ def _branch(sweep: Sweep, span: list[Step]) -> Cause | None:
 def _forms(span: list[Step], weights: dict[str, Array]) -> Iterator[tuple[str, Array]]:
     """PyTorch's weights, and what they become when a batch norm is folded into the layer before it."""
     yield from weights.items()
-    for before, norm in zip(span, span[1:], strict=False):
+    for before, norm in itertools.pairwise(span):
         own, first = ({name.rpartition(".")[2]: weights[name] for name in step.weights} for step in (norm, before))
         if "eps" in norm.settings and "running_var" in own and "weight" in first:
             gain = own.get("weight", 1) / np.sqrt(own["running_var"] + norm.settings["eps"])
@@ -143,7 +144,10 @@ def _weights(sweep: Sweep, name: str, span: list[Step]) -> Cause | None:
     if not differing:
         return None
     readers = {node for node, _ in differing.values()}
-    sentence = f"The file's weights {quoted(list(differing))} are not the module's {quoted([label for _, label in differing.values()])}."
+    sentence = (
+        f"The file's weights {quoted(list(differing))} are not the module's "
+        f"{quoted([label for _, label in differing.values()])}."
+    )
     return Cause(
         "weights",
         sentence,
@@ -167,6 +171,9 @@ def _shape(sweep: Sweep, name: str) -> Cause | None:
 
     sound = {shapes(each): sweep.again(name, each).status == "sound" for each in range(min(len(inputs), 16))}
     if (right := [each for each, holds in sound.items() if holds]) and shapes(judgement.sample) not in right:
-        sentence = f"It is right for inputs of {right[0]} and wrong for {shapes(judgement.sample)}: a size was frozen at export."
+        sentence = (
+            f"It is right for inputs of {right[0]} and wrong for {shapes(judgement.sample)}: "
+            "a size was frozen at export."
+        )
         return Cause("shape", sentence, FROZEN_SHAPE)
     return None

@@ -56,7 +56,7 @@ def observe_module(job: Job) -> None:
     for name, key in outputs.items():
         tensors |= {each: name for each in (key, *captures[0].steps[key].parents) if each not in tensors}
     tensors = {key: name for key, name in tensors.items() if name in pairs}
-    job.paired = Paired(captures[sample], sample, pairs, tensors, exported, walk.stuck and walk.stuck.name)
+    job.paired = Paired(captures[sample], sample, pairs, tensors, exported, walk.stuck.name if walk.stuck else None)
 
 
 def _run_export(job: Job) -> tuple[Store | None, int]:

@@ -98,9 +98,8 @@ class Walk:
             if (
                 is_float(self._probes[key]) == is_float(value)
                 and distance(probe, self._probes[key]) <= 30 * self.tolerance
-            ):
-                if distance(value, self._value(key)) <= self.tolerance:
-                    yield key
+            ) and distance(value, self._value(key)) <= self.tolerance:
+                yield key
 
     def _matches(self, node: Node, name: str) -> list[str]:
         value, producer = self.values[name], self.model.producer.get(node.inputs[0]) if node.inputs else None

@@ -92,7 +92,10 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
     if len(samples) > 1:
         commands["or after trtexec, which runs the first sample only"] = kit.back("first.json")
     report.notes = _notes(options, inputs, sum(nbytes.get(name, 0) for name in tensors))
-    report.summary = f"{target} returns {count(len(tensors), 'more tensor')}. Copy it, {model.label} and {folder} into one folder on the device."
+    report.summary = (
+        f"{target} returns {count(len(tensors), 'more tensor')}. "
+        f"Copy it, {model.label} and {folder} into one folder on the device."
+    )
     return report
 
 

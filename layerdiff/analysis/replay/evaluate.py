@@ -105,12 +105,15 @@ class Evaluator:
         if source == "runtime" and not as_given:
             node, values = unsigned_weights(node, values) or (node, values)
         quick = node.standard and node.op in _MOVING | _ROUNDING_ONCE | {"Add", "Sub", "Mul"}
-        if source == "reference" and not quick:
-            if (
+        if (
+            source == "reference"
+            and not quick
+            and (
                 node.op == "Loop"
                 or sum(np.size(values[name]) for name in node.reads if _is_array(values[name])) > _SMALL
-            ):
-                return None
+            )
+        ):
+            return None
         feeds = {name: values[name] for name in node.reads if values[name] is not None}
         if source == "reference" and node.op in _MOVING - {"QuantizeLinear"}:
             if len({value.dtype for value in feeds.values() if is_wide(value)}) > 1:

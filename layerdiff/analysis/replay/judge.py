@@ -139,9 +139,9 @@ def _agrees(source: str, replay: Replay, name: str, actual: Array, assumed: Assu
     if results is None:
         return None
     other, exact = as_array(results[node.outputs.index(name)]), replay.exact(name)
-    if is_wide(other) and other.shape == exact.shape and replay.source != "runtime":
-        if Explanation(replay, name, other, Assumptions()).judge().status == "sound":
-            return False  # it is the replay again, within FP32 rounding
+    comparable = is_wide(other) and other.shape == exact.shape and replay.source != "runtime"
+    if comparable and Explanation(replay, name, other, Assumptions()).judge().status == "sound":
+        return False  # it is the replay again, within FP32 rounding
     return _against(replay, name, actual, assumed, other).status == "sound"
 
 

@@ -216,7 +216,7 @@ class Replay:
     def _probed(
         self, node: Node, operands: dict[str, Any], computed: Computed, size: float, random: np.random.Generator
     ) -> list[Any]:
-        """For a node whose inside is not known: its measured response to its operands, and rounding at its own scale."""
+        """For an opaque node: its measured response to its operands, and rounding at its own scale."""
         try:
             pushed = operands | dict(self._pushed(node, operands, _PROBE, random))
             probed = self.evaluator.compute(node, pushed)[0].values

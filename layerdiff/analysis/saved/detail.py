@@ -104,16 +104,18 @@ def _spelled(value: Any) -> str:
 
 
 def _value(run: Run, name: str, sample: int) -> Array | None:
-    for holder in (run.inputs, *(witness.trace for witness in run.sides.values())):
-        if name in holder:
-            return holder.get(name, sample)
+    if name in run.inputs:
+        return run.inputs.get(name, sample)
+    for witness in run.sides.values():
+        if name in witness.trace:
+            return witness.trace.get(name, sample)
     return run.model.value(name) if run.has_weights else None
 
 
 def _operand(run: Run, name: str, sample: int) -> Operand:
     model, value = run.model, _value(run, name, sample)
     producer = model.producer.get(name)
-    operand = Operand(name, producer and producer.name, [each.name for each in model.consumers.get(name, ())])
+    operand = Operand(name, producer.name if producer else None, [each.name for each in model.consumers.get(name, ())])
     operand.rel_l2 = run.rows[name].rel_l2 if name in run.rows else None
     if value is not None:
         operand.dtype, operand.shape = value.dtype.name, list(value.shape)

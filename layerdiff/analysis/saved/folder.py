@@ -134,6 +134,9 @@ def _run(folder: Path, index: dict[str, Any]) -> Run:
         whole = Path(os.path.normpath(folder / path))
         return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
 
+    def trace(owners: dict[str, int]) -> Trace:
+        return Trace({name: stores[number] for name, number in owners.items()})
+
     report = serial.decode(Report, json.loads((folder / "report.json").read_text(encoding="utf-8")))
     proto = onnx.ModelProto.FromString((folder / "graph.onnx").read_bytes())
     model = Model(proto, folder / index["weights"], report.model)
@@ -142,7 +145,8 @@ def _run(folder: Path, index: dict[str, Any]) -> Run:
         raise ValueError("a file of tensors is cut off")
     sides = {
         role: Witness(
-            *(Trace({name: stores[number] for name, number in side[key].items()}) for key in ("trace", "outputs")),
+            trace(side["trace"]),
+            trace(side["outputs"]),
             serial.decode(Assumptions, side["assumed"]),
             side["mismatched"],
         )

@@ -114,7 +114,7 @@ class Run:
 
     def neighbours(self, tensor: str, *, upwards: bool) -> list[str]:
         """The nearest layers above or below, past any that were not observed; the worst first."""
-        model, found, seen, pending = self.model, [], {tensor}, [tensor]
+        model, found, seen, pending = self.model, list[str](), {tensor}, [tensor]
         while pending:
             name = pending.pop()
             below = (each for node in model.consumers.get(name, ()) for each in node.writes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
-from layerdiff.numerics.ops.windows import Windows
+from layerdiff.numerics.ops.windows import Windows, trailing
 
 
 def _bilinear(
@@ -109,11 +109,11 @@ def _conv_transpose(call: Call) -> Computed:
         y = np.zeros((len(x), w.shape[1] * groups, *full))
         flat = images.reshape(len(x), groups, x.shape[1] // groups, -1)
         for offsets in product(*map(range, w.shape[2:])):
-            tap = filters[(..., *offsets)].reshape(groups, -1, w.shape[1]).transpose(0, 2, 1)
+            tap = trailing(filters, offsets).reshape(groups, -1, w.shape[1]).transpose(0, 2, 1)
             steps = zip(offsets, dilations, strides, x.shape[2:], strict=True)
-            target = y[(..., *(slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in steps))]
+            target = trailing(y, (slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in steps))
             target += (np.ascontiguousarray(tap) @ flat).reshape(target.shape)
-        return y[(..., *(slice(pads[axis], full[axis] - pads[axis + rank]) for axis in range(rank)))]
+        return trailing(y, (slice(pads[axis], full[axis] - pads[axis + rank]) for axis in range(rank)))
 
     return _bilinear(scatter, x, w, _channel_bias(call), len(w) // groups * math.prod(w.shape[2:]))
 

@@ -138,7 +138,7 @@ def _batch_norm(call: Call) -> Computed:
 def _response_norm(call: Call) -> Computed:
     x, size = call.inputs[0], call.get("size")
     padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
-    total = sum(padded[:, start : start + x.shape[1]] for start in range(size))
+    total = functools.reduce(np.add, (padded[:, start : start + x.shape[1]] for start in range(size)))
     y = x / (call.get("bias", 1.0) + call.get("alpha", 1e-4) / size * total) ** call.get("beta", 0.75)
     return Computed([y], lambda: 4 * np.abs(y), terms=size, peak=lambda: total, flooded=0.0)
 

@@ -1,12 +1,19 @@
 """The geometry that convolutions and pooling share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.base import Call
+
+
+def trailing(x: Array, indices: Iterable[int | slice]) -> Array:
+    """Indexed along its last axes."""
+    index: Any = (..., *indices)
+    return x[index]
 
 
 class Windows:
@@ -42,4 +49,4 @@ class Windows:
                 x = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=value)
         for offsets in product(*map(range, self.kernel)):
             steps = zip(offsets, self.dilations, self.strides, self.counts, strict=True)
-            yield x[(..., *(slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in steps))]
+            yield trailing(x, (slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in steps))

@@ -55,14 +55,14 @@ class Triage(App[None]):
         ("n", "finding"),
         ("p", "neighbour(True)"),
         ("c", "neighbour(False)"),
-        ("b", "back"),
+        ("b", "retrace"),
         ("s", "sort"),
         ("slash", "ask('search')"),
         ("t", "ask('tolerance')"),
         ("left_square_bracket", "sample(-1)"),
         ("right_square_bracket", "sample(1)"),
         ("r", "reproduce"),
-        Binding("escape", "dismiss", priority=True),
+        Binding("escape", "clear", priority=True),
     ]
 
     def __init__(self, run: Run) -> None:
@@ -101,7 +101,10 @@ class Triage(App[None]):
     def say(self, message: str = "") -> None:
         atol, rtol = self.tolerance
         rows = count(len(self.table.rows), "layer") + (f' with "{self.words}"' if self.words else "")
-        state = f"{rows} by {self.order} · sample {self.sample} (0 to {self.saved.report.samples - 1}) · ! outside {atol:g}, {rtol:g}"
+        state = (
+            f"{rows} by {self.order} · sample {self.sample} (0 to {self.saved.report.samples - 1}) "
+            f"· ! outside {atol:g}, {rtol:g}"
+        )
         self.query_one("#status", Static).update(Text(printable(message or state), no_wrap=True, overflow="ellipsis"))
 
     def refill(self, tensor: str | None) -> None:
@@ -165,7 +168,7 @@ class Triage(App[None]):
             if len(found) > 1:
                 self.say(f"{role} {visit % len(found) + 1} of {len(found)}; b, then {role[0]} again, takes the next")
 
-    def action_back(self) -> None:
+    def action_retrace(self) -> None:
         if self.trail:
             self.words = ""
             self.refill(self.trail.pop())
@@ -187,15 +190,15 @@ class Triage(App[None]):
         field.value, field.display = "", True
         field.focus()
 
-    def action_dismiss(self) -> None:
+    def action_clear(self) -> None:
         self.asking, self.words, self.query_one(Input).display = "", "", False
         self.table.focus()
-        self.refill(self.table.current and self.table.current.tensor)
+        self.refill(self.table.tensor)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if self.asking == "search":
             self.words = event.value
-            self.refill(self.table.current and self.table.current.tensor)
+            self.refill(self.table.tensor)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         asked, self.asking, event.input.display = self.asking, "", False

@@ -45,6 +45,10 @@ class Layers(ScrollView, can_focus=True):
     def current(self) -> Layer | None:
         return self.rows[self.cursor] if self.rows else None
 
+    @property
+    def tensor(self) -> str | None:
+        return self.current.tensor if self.current else None
+
     def fill(self, rows: list[Layer], tensor: str | None) -> None:
         self.rows, self.virtual_size = rows, Size(0, len(rows) + 1)
         self.go(next((index for index, row in enumerate(rows) if row.tensor == tensor), 0))

@@ -1,0 +1,64 @@
+"""Time and peak memory of whole commands, children included."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+LAYERDIFF = [sys.executable, "-m", "layerdiff"]
+# Polygraphy imports torch wherever that is installed. Hiding it spares Polygraphy those seconds.
+POLYGRAPHY = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules['torch'] = None; from polygraphy.tools._main import main; sys.exit(main())",
+]
+
+
+@dataclass
+class Cost:
+    seconds: float = 0.0
+    megabytes: float = 0.0
+    output: str = ""
+
+    def then(self, other):
+        return Cost(self.seconds + other.seconds, max(self.megabytes, other.megabytes), other.output)
+
+    def __str__(self):
+        return f"{self.seconds:6.1f} s {self.megabytes:6.0f} MiB"
+
+
+def _resident(process):
+    """The summed resident sets, mapped files included. Pages that two processes share count twice."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            total += each.memory_info().rss
+    return total / 2**20
+
+
+def measure(*command, cwd):
+    with tempfile.TemporaryFile("w+") as log:
+        cost, began = Cost(), time.monotonic()
+        process = psutil.Popen([*map(str, command)], cwd=cwd, stdout=log, stderr=subprocess.STDOUT)
+        while process.poll() is None:
+            cost.megabytes = max(cost.megabytes, _resident(process))
+            time.sleep(0.05)
+        cost.seconds = time.monotonic() - began
+        log.seek(0)
+        cost.output = log.read()
+    return cost
+
+
+def layerdiff(*arguments, cwd):
+    """The cost, and the report."""
+    (target := Path(cwd, "report.json")).unlink(missing_ok=True)
+    cost = measure(*LAYERDIFF, *arguments, "--json", target, cwd=cwd)
+    if not target.exists():
+        raise RuntimeError(cost.output)
+    return cost, json.loads(target.read_text())

@@ -1,0 +1,128 @@
+"""layerdiff beside Polygraphy on the same job, as whole processes from cold. Each must find the answer.
+
+python -m benchmarks.speed [--repeats 3]      one changed node in MiniLM, 2x128 tokens, on the CPU
+python -m benchmarks.speed --gpu              ResNet-50 and BERT-base at batch 8, on TensorRT
+"""
+
+import argparse
+import os
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from benchmarks.processes import LAYERDIFF, POLYGRAPHY, Cost, layerdiff, measure
+from layerdiff.backends import trt
+from layerdiff.data.encode import polygraphy_inputs
+
+_FLOOR = """
+import sys, numpy, onnx, onnxruntime as ort
+feeds = dict(numpy.load("inputs.npz"))
+for path, marked, level in (("model.onnx", 1, 0), ("changed.onnx", 1, 99), ("changed.onnx", 0, 99)):
+    model, options = onnx.load(path), ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel(level)
+    model.graph.output.extend(onnx.ValueInfoProto(name=node.output[0]) for node in model.graph.node[:-1] * marked)
+    ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(None, feeds)
+"""
+
+
+def minilm_job(folder):
+    """Returns the changed node: an Erf in the fourth layer, turned into a Tanh."""
+    from huggingface_hub import hf_hub_download
+
+    onnx.save(model := onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), folder / "model.onnx")
+    node = [node for node in model.graph.node if node.op_type == "Erf"][3]
+    node.op_type = "Tanh"
+    onnx.save(model, folder / "changed.onnx")
+    ids = np.random.default_rng(0).integers(1000, 20000, (2, 128))
+    feeds = {"input_ids": ids, "attention_mask": np.int64(np.arange(128) < [[128], [90]]), "token_type_ids": 0 * ids}
+    np.savez(folder / "inputs.npz", **feeds)
+    (folder / "inputs.json").write_text(polygraphy_inputs([feeds]))
+    return node
+
+
+def on_cpu(folder, repeats):
+    node = minilm_job(folder)
+    runner = ["--onnxrt", "--load-inputs", "inputs.json"]
+    marked, loaded = [*runner, "--onnx-outputs", "mark", "all"], ["--load-outputs", "reference.json"]
+
+    def save():
+        return measure(*POLYGRAPHY, "run", "model.onnx", *marked, "--save-outputs", "reference.json", cwd=folder)
+
+    def compare():
+        cost = save().then(measure(*POLYGRAPHY, "run", "changed.onnx", *marked, *loaded, cwd=folder))
+        return cost, 2, re.search(r"FAILED \| Output: '(.*?)'", cost.output)[1] == node.output[0]
+
+    def reduce():
+        check = ["--check", *POLYGRAPHY, "run", "polygraphy_debug.onnx", *runner, *loaded]
+        reducing = ["debug", "reduce", "changed.onnx", "-o", "reduced.onnx", "--mode", "bisect", "--no-reduce-inputs"]
+        cost = save().then(measure(*POLYGRAPHY, *reducing, *runner[1:], *check, cwd=folder))
+        found = onnx.load(folder / "reduced.onnx").graph.output[0].name == node.output[0]
+        return cost, 1 + cost.output.count("Running check command"), found
+
+    def ours(command):
+        arguments = ["model.onnx", "--inputs", "inputs.json", "--candidate", "ort", "--candidate-model", "changed.onnx"]
+        cost, report = layerdiff(command, *arguments, cwd=folder)
+        return cost, 1 + report["builds"], [each["nodes"] for each in report["findings"]] == [[node.name]]
+
+    jobs = {
+        "Polygraphy, save and compare": compare,
+        "layerdiff run": lambda: ours("run"),
+        "Polygraphy, save and reduce": reduce,
+        "layerdiff bisect": lambda: ours("bisect"),
+        "floor: the three bare runs": lambda: (measure(sys.executable, "-c", _FLOOR, cwd=folder), 3, None),
+    }
+    for label, job in jobs.items():
+        costs, builds, found = zip(*(job() for _ in range(repeats)), strict=True)
+        cost = Cost(statistics.median(each.seconds for each in costs), max(each.megabytes for each in costs))
+        print(f"{label:30}{cost} {builds[0]:3} builds", f"found it: {all(found)}" * (None not in found), flush=True)
+    print(
+        "layerdiff --help: "
+        f"{statistics.median(measure(*LAYERDIFF, '--help', cwd=folder).seconds for _ in range(9)):.2f} s"
+    )
+
+
+def on_gpu(folder):
+    from benchmarks import large
+
+    rtx = trt.installed() == "tensorrt_rtx"
+    os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(rtx))
+    # `polygraphy run` has no flag to build for the GPU at hand in TensorRT-RTX.
+    (folder / "gpu.py").write_text(
+        "import tensorrt_rtx as trt\ndef postprocess_config(builder, network, config):\n"
+        "    config.num_compute_capabilities = 1\n    config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)\n"
+    )
+    for name in ("resnet50", "bert"):
+        path, data = large.export(name, folder, batch=8)
+        (folder / "inputs.json").write_text(polygraphy_inputs([feeds := dict(np.load(data))]))
+        cost, report = layerdiff("run", path, "--inputs", "inputs.json", cwd=folder)
+        print(f"{name:9} layerdiff  {cost}", report["verdict"], len(report["layers"]), "tensors", flush=True)
+        # With `mark all`, TensorRT would also be asked for constants and shapes.
+        tensors = [row["tensor"] for row in report["layers"]]
+        shapes = [f"{key}:{list(value.shape)}".replace(" ", "") for key, value in feeds.items()]
+        flags = [
+            "--trt",
+            "--onnxrt",
+            "--load-inputs",
+            "inputs.json",
+            "--input-shapes",
+            *shapes,
+            "--onnx-outputs",
+            *tensors,
+        ]
+        cost = measure(*POLYGRAPHY, "run", path, *flags, *(["--trt-cpps", "gpu.py"] if rtx else ["--tf32"]), cwd=folder)
+        compared = cost.output.count("Comparing Output")
+        print(f"{name:9} Polygraphy {cost}", compared, "tensors", "" if compared else cost.output[-800:], flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as place:
+        on_gpu(Path(place)) if arguments.gpu else on_cpu(Path(place), arguments.repeats)
