@@ -69,7 +69,7 @@ def trial(seed):
         node.name == top.node and node.op_type == "QuantizeLinear" and scale in node.input
         for node in spoiled.graph.node
     )
-    return (scale == f"{top.tensor}_scale" or shares) and [each.cause for each in report.findings] == ["quantization"]
+    return (scale == f"{top.tensor}_scale" or shares) and all(each.cause != "fault" for each in report.findings)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from polygraphy.json import save_json
 from benchmarks.graphs import Builder, transformer
 from layerdiff import InputError, compare
 from layerdiff.data.conform import conform
+from layerdiff.data.encode import polygraphy_inputs
 from layerdiff.data.inputs import read_samples
 from layerdiff.data.spec import Spec
 from layerdiff.graph import files
@@ -125,7 +126,7 @@ def test_a_bad_file_is_named_with_its_cause(form):
 
 
 WHOLE = {
-    "a.json": polygraphy_json({"x": X, "ids": IDS}).encode(),
+    "a.json": polygraphy_inputs([{"x": X, "ids": IDS}]).encode(),
     "b.json": json.dumps(PLAIN).encode(),
     "c.npz": packed(np.savez, x=X, ids=IDS),
     "d.npy": packed(np.save, X),

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from layerdiff import __version__
-from layerdiff.cli import bisect, check, demo, doctor, fix, inspect, mark, run, show, triage
+from layerdiff.cli import bisect, check, demo, doctor, fix, inspect, mark, process, run, show, triage
 from layerdiff.cli.polygraphy import hint
 from layerdiff.core.errors import LayerdiffError
 from layerdiff.core.text import printable
@@ -54,12 +54,6 @@ def invoke(arguments: Sequence[str] | None = None) -> int:
         )
 
 
-def _terminate(number: int, frame: Any) -> NoReturn:
-    raise SystemExit(128 + number)  # unwinds, which stops the workers and removes the scratch folder
-
-
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, _terminate)
-    # Idle BLAS threads spin, on the cores that the workers need.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    process.set_up()
     sys.exit(invoke())

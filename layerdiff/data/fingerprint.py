@@ -4,7 +4,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-_READ_UP_TO = 1 << 28  # bytes; for more, the time of the last change must do
+_READ_UP_TO = 1 << 25  # bytes; for more, the time of the last change must do
 
 
 @dataclass

@@ -1,16 +1,21 @@
 """Tensors on disk: one file for each sample, read back a tensor at a time."""
 
+from __future__ import annotations
+
 import contextlib
+import functools
 import itertools
 import json
+import math
+import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
-from layerdiff.numerics.formats import Array
+if TYPE_CHECKING:
+    from layerdiff.numerics.formats import Array
 
 _ALIGNMENT = 64
 _MAP_FROM = 1 << 16
@@ -18,8 +23,14 @@ _INDEX = "index.jsonl"
 Keep = Callable[[str, Any], None]
 
 
+@functools.cache
 def dtype_named(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # half a second, which most workers can do without
+
+        return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def as_array(value: Any) -> Array:
@@ -36,12 +47,14 @@ def as_array(value: Any) -> Array:
 def read_array(path: Path, offset: int, dtype: np.dtype[Any], shape: Iterable[int]) -> Array:
     """Large arrays are mapped, so their memory goes back when the last view of them does."""
     shape = tuple(shape)
-    nbytes = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+    nbytes = math.prod(shape) * dtype.itemsize
     if not nbytes:
         return np.zeros(shape, dtype)
-    if nbytes >= _MAP_FROM:
-        return np.asarray(np.memmap(path, np.uint8, "r", offset, (nbytes,))).view(dtype).reshape(shape)
     with open(path, "rb", buffering=0) as file:
+        if nbytes >= _MAP_FROM:
+            skipped = offset % mmap.ALLOCATIONGRANULARITY
+            pages = mmap.mmap(file.fileno(), skipped + nbytes, access=mmap.ACCESS_READ, offset=offset - skipped)
+            return np.frombuffer(pages, np.uint8, nbytes, skipped).view(dtype).reshape(shape)
         file.seek(offset)
         return np.frombuffer(file.read(nbytes), dtype).reshape(shape)
 
@@ -54,7 +67,7 @@ class Store:
         self._index: list[dict[str, list[Any]]] = []
 
     @classmethod
-    def write(cls, folder: Path, samples: Iterable[Iterable[tuple[str, Any]]]) -> "Store":
+    def write(cls, folder: Path, samples: Iterable[Iterable[tuple[str, Any]]]) -> Store:
         with cls.writer(folder) as next_sample:
             for tensors in samples:
                 with next_sample() as keep:
@@ -90,7 +103,7 @@ class Store:
             yield next_sample
 
     @classmethod
-    def open(cls, folder: Path) -> "Store":
+    def open(cls, folder: Path) -> Store:
         store = cls(folder)
         with open(folder / _INDEX, encoding="utf-8") as index:
             for line in index:  # samples of one shape share one entry, so more of them cost no more memory
@@ -111,7 +124,7 @@ class Store:
         return tuple(self._index[sample][name][2])
 
     def nbytes(self, name: str, sample: int = 0) -> int:
-        return int(np.prod(self.shape(name, sample))) * dtype_named(self._index[sample][name][1]).itemsize
+        return math.prod(self.shape(name, sample)) * dtype_named(self._index[sample][name][1]).itemsize
 
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.iterdir())

@@ -12,12 +12,12 @@ from google.protobuf.message import DecodeError
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import size
 from layerdiff.data.files import existing, head, replacing
-from layerdiff.graph import weights
+from layerdiff.graph import weights, wire
 from layerdiff.graph.model import Model, graphs
 
 _PROTOBUF_LIMIT = 2**31 - 1
 _ONE_FILE_LIMIT = 2**30
-_WEIGHTS = "weights.bin"
+_WEIGHTS = "layerdiff-weights.bin"
 
 
 def load(source: Any, scratch: Path | None = None) -> Model:
@@ -27,12 +27,12 @@ def load(source: Any, scratch: Path | None = None) -> Model:
         proto.CopyFrom(source)
     else:
         path = existing(source, "model")
-        proto, folder, label = _parse(path), path.absolute().parent, path.name
+        (proto, folder), label = _parse(path, scratch), path.name
     if not proto.graph.output:
         raise InputError(f"{label} has no graph with outputs, so it is cut off or no ONNX model. Export it again.")
     _check_content(proto, label)
     external = _settle_external(proto, folder, label)
-    if external is None and scratch is not None:
+    if external is None and scratch is not None and folder != scratch:
         return relocate(proto, folder, label, scratch)
     return Model(proto, external or folder, label)
 
@@ -47,7 +47,8 @@ def relocate(proto: onnx.ModelProto, folder: Path, label: str, scratch: Path) ->
     return Model(onnx.ModelProto.FromString(proto.SerializeToString()), scratch, label)
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _parse(path: Path, scratch: Path | None) -> tuple[onnx.ModelProto, Path]:
+    """The model, and the folder of its weights."""
     start = head(path)
     if start.startswith((b"PK", b"\x80")):
         raise InputError(f"{path} is a PyTorch file or another archive, not ONNX. Export it with torch.onnx.export.")
@@ -56,7 +57,15 @@ def _parse(path: Path) -> onnx.ModelProto:
     if path.stat().st_size > _PROTOBUF_LIMIT:
         raise InputError(f"{path} is past the 2 GiB that one ONNX file can hold. Save it with external weights.")
     try:
-        return onnx.ModelProto.FromString(path.read_bytes())
+        if scratch is not None:
+            scratch.mkdir(parents=True, exist_ok=True)
+            with open(scratch / _WEIGHTS, "wb") as file:
+                proto = wire.parse(path, file, _WEIGHTS)
+            external = (tensor for tensor, _ in _tensors(proto) if weights.is_external(tensor))
+            # With files of its own too, all must be found from one folder, so it is parsed as it is.
+            if all(tensor.external_data and tensor.external_data[0].value == _WEIGHTS for tensor in external):
+                return proto, scratch
+        return onnx.ModelProto.FromString(path.read_bytes()), path.absolute().parent
     except DecodeError:
         raise InputError(f"{path} is cut off or is no ONNX model. Export or copy it again.") from None
 

@@ -59,11 +59,16 @@ def take_in(tensor: TensorProto, folder: Path) -> None:
     tensor.ClearField("data_location")
 
 
+def align(file: BinaryIO) -> int:
+    """Pad a file to where the next tensor can be mapped from, and return that offset."""
+    file.write(bytes(-file.tell() % _PAGE))
+    return file.tell()
+
+
 def put_out(tensor: TensorProto, folder: Path, file: BinaryIO, location: str) -> None:
     """Move a large tensor's data, from the graph or from under `folder`, to the end of `file`."""
     if is_external(tensor) or (tensor.HasField("raw_data") and math.prod(tensor.dims) > SMALL):
-        file.write(bytes(-file.tell() % _PAGE))
-        offset = file.tell()
+        offset = align(file)
         file.write(raw(tensor, folder).data if is_external(tensor) else tensor.raw_data)
         point(tensor, location, offset)
 

@@ -18,7 +18,12 @@ def rank_quantizers(case: Case, report: Report) -> None:
     marked = [name for name in evidence.totals if hidden and evidence.totals[name].rel_l2 > job.options.max_error]
     past = [name for name in evidence.past_limit if name not in case.accounted or name in marked]
     case.accounted.update(evidence.model.outputs)
-    errors = [evidence.without_padding.get(name, evidence.outputs[name].rel_l2) for name in past]
+    errors = [
+        evidence.totals[name].rel_l2
+        if name in marked
+        else evidence.without_padding.get(name, evidence.outputs[name].rel_l2)
+        for name in past
+    ]
     try:
         ranking = quantizers.rank(job)
     except RunFailure as error:

@@ -161,13 +161,15 @@ class Explanation:
     def _by_storage(self) -> Judgement | None:
         if not self.stored:
             return None
-        proven = self.actual.itemsize == 2 or varied(self.actual)
+        few = not varied(self.actual)
+        # Small whole numbers, or steps of a power of two, fit a narrow format in any arithmetic.
+        proven = self.actual.itemsize == 2 or not (few or self.stored[0] in storage(self.exact))
         known = [fmt for fmt in self.stored if fmt.name in self.assumed.formats]
         for fmt in self.stored if proven else known:
             if judgement := self._in_narrow(fmt):
                 judgement.proven = proven
                 return judgement
-        if not proven and self.actual.any():  # a few values may fit a format by accident, so it gets no name
+        if few and not proven and self.actual.any():  # a few values may fit a format by accident, so it gets no name
             for fmt in reversed(self.stored):
                 if fmt not in known and self._fits(self.error, fmt.unit * self.spread):
                     return Judgement(coarse=True)

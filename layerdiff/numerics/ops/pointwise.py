@@ -3,9 +3,9 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from scipy import special
 
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.base import Algorithm, Call, Computed, Kernel, Unsupported
@@ -14,10 +14,16 @@ FAST_TANH = 2.0**-11  # the error of the tanh instruction of NVIDIA GPUs
 _NUDGE = 2.0**-20
 
 
+def _special() -> Any:
+    from scipy import special  # slow to import, and most models never need it
+
+    return special
+
+
 def _gelu(x: Array, call: Call) -> Array:
     if call.get("approximate") == "tanh":
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return x * special.ndtr(x)
+    return x * _special().ndtr(x)
 
 
 def _elu(x: Array, alpha: float) -> Array:
@@ -30,9 +36,9 @@ _CURVES: dict[str, tuple[Callable[[Array, Call], Array], float]] = {
     "Log": (lambda x, _: np.log(x), 1),
     "Sin": (lambda x, _: np.sin(x), 1),
     "Cos": (lambda x, _: np.cos(x), 1),
-    "Erf": (lambda x, _: special.erf(x), 0.5),
+    "Erf": (lambda x, _: _special().erf(x), 0.5),
     "Tanh": (lambda x, _: np.tanh(x), 0.5),
-    "Sigmoid": (lambda x, _: special.expit(x), 0.5),
+    "Sigmoid": (lambda x, _: 1 / (1 + np.exp(-x)), 0.5),
     "Softplus": (lambda x, _: np.logaddexp(x, 0), 1),
     "Softsign": (lambda x, _: x / (1 + np.abs(x)), 0),
     "Elu": (lambda x, call: _elu(x, call.get("alpha", 1.0)), 1),
