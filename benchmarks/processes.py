@@ -12,12 +12,12 @@ from pathlib import Path
 import psutil
 
 LAYERDIFF = [sys.executable, "-m", "layerdiff"]
-# Polygraphy imports torch wherever that is installed. Hiding it spares Polygraphy those seconds.
-POLYGRAPHY = [
-    sys.executable,
-    "-c",
-    "import sys; sys.modules['torch'] = None; from polygraphy.tools._main import main; sys.exit(main())",
-]
+
+
+def polygraphy(hide_torch):
+    """Polygraphy imports torch wherever that is installed. Hiding it spares each process those seconds."""
+    hiding = "sys.modules['torch'] = None; " * hide_torch
+    return [sys.executable, "-c", f"import sys; {hiding}from polygraphy.tools._main import main; sys.exit(main())"]
 
 
 @dataclass

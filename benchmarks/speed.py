@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from benchmarks.processes import LAYERDIFF, POLYGRAPHY, Cost, layerdiff, measure
+from benchmarks.processes import LAYERDIFF, Cost, layerdiff, measure, polygraphy
 from layerdiff.backends import trt
 from layerdiff.data.encode import polygraphy_inputs
 
@@ -45,22 +45,22 @@ def minilm_job(folder):
     return node
 
 
-def on_cpu(folder, repeats):
+def on_cpu(folder, rival, repeats):
     node = minilm_job(folder)
     runner = ["--onnxrt", "--load-inputs", "inputs.json"]
     marked, loaded = [*runner, "--onnx-outputs", "mark", "all"], ["--load-outputs", "reference.json"]
 
     def save():
-        return measure(*POLYGRAPHY, "run", "model.onnx", *marked, "--save-outputs", "reference.json", cwd=folder)
+        return measure(*rival, "run", "model.onnx", *marked, "--save-outputs", "reference.json", cwd=folder)
 
     def compare():
-        cost = save().then(measure(*POLYGRAPHY, "run", "changed.onnx", *marked, *loaded, cwd=folder))
+        cost = save().then(measure(*rival, "run", "changed.onnx", *marked, *loaded, cwd=folder))
         return cost, 2, re.search(r"FAILED \| Output: '(.*?)'", cost.output)[1] == node.output[0]
 
     def reduce():
-        check = ["--check", *POLYGRAPHY, "run", "polygraphy_debug.onnx", *runner, *loaded]
+        check = ["--check", *rival, "run", "polygraphy_debug.onnx", *runner, *loaded]
         reducing = ["debug", "reduce", "changed.onnx", "-o", "reduced.onnx", "--mode", "bisect", "--no-reduce-inputs"]
-        cost = save().then(measure(*POLYGRAPHY, *reducing, *runner[1:], *check, cwd=folder))
+        cost = save().then(measure(*rival, *reducing, *runner[1:], *check, cwd=folder))
         found = onnx.load(folder / "reduced.onnx").graph.output[0].name == node.output[0]
         return cost, 1 + cost.output.count("Running check command"), found
 
@@ -86,7 +86,7 @@ def on_cpu(folder, repeats):
     )
 
 
-def on_gpu(folder):
+def on_gpu(folder, rival):
     from benchmarks import large
 
     rtx = trt.installed() == "tensorrt_rtx"
@@ -114,7 +114,7 @@ def on_gpu(folder):
             "--onnx-outputs",
             *tensors,
         ]
-        cost = measure(*POLYGRAPHY, "run", path, *flags, *(["--trt-cpps", "gpu.py"] if rtx else ["--tf32"]), cwd=folder)
+        cost = measure(*rival, "run", path, *flags, *(["--trt-cpps", "gpu.py"] if rtx else ["--tf32"]), cwd=folder)
         compared = cost.output.count("Comparing Output")
         print(f"{name:9} Polygraphy {cost}", compared, "tensors", "" if compared else cost.output[-800:], flush=True)
 
@@ -122,7 +122,9 @@ def on_gpu(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--hide-torch", action="store_true", help="from Polygraphy")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as place:
-        on_gpu(Path(place)) if arguments.gpu else on_cpu(Path(place), arguments.repeats)
+        rival = polygraphy(arguments.hide_torch)
+        on_gpu(Path(place), rival) if arguments.gpu else on_cpu(Path(place), rival, arguments.repeats)

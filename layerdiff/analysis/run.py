@@ -58,6 +58,7 @@ def gather(job: Job) -> Evidence:
         raise
     plain = in_background(lambda: observe.run_plain(job, job.candidate))
     evidence = Evidence(job)
+    evidence.candidate.judge()  # needs nothing of the reference
     reference.result()
     evidence.measure()
     job.progress("Running the unmarked model")

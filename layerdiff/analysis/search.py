@@ -5,7 +5,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 _FIRST_WINDOW = 16
-_GROWTH = 4
+_GROWTH = 8
 
 
 def first_failing(count: int, any_fails: Callable[[range], bool]) -> int | None:

@@ -1,10 +1,8 @@
 """Arguments to calls, and errors to exit codes. Commands import their work when they run, so that --help is quick."""
 
-import os
-import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 

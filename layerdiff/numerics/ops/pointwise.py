@@ -20,6 +20,10 @@ def _special() -> Any:
     return special
 
 
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
 def _gelu(x: Array, call: Call) -> Array:
     if call.get("approximate") == "tanh":
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
@@ -38,7 +42,7 @@ _CURVES: dict[str, tuple[Callable[[Array, Call], Array], float]] = {
     "Cos": (lambda x, _: np.cos(x), 1),
     "Erf": (lambda x, _: _special().erf(x), 0.5),
     "Tanh": (lambda x, _: np.tanh(x), 0.5),
-    "Sigmoid": (lambda x, _: 1 / (1 + np.exp(-x)), 0.5),
+    "Sigmoid": (lambda x, _: sigmoid(x), 0.5),
     "Softplus": (lambda x, _: np.logaddexp(x, 0), 1),
     "Softsign": (lambda x, _: x / (1 + np.abs(x)), 0),
     "Elu": (lambda x, call: _elu(x, call.get("alpha", 1.0)), 1),
