@@ -47,6 +47,7 @@ class Subject:
     plain: Store | None = None
     trace: Trace = field(default_factory=Trace)
     refused: list[str] = field(default_factory=list)  # tensors that would not build as outputs
+    pieced: bool = False  # its trace was made piece by piece, each on the results of those before
 
     @cached_property
     def traits(self) -> Traits:

@@ -7,18 +7,51 @@ from layerdiff.analysis.job import Job, Subject
 from layerdiff.core.errors import InputError, RunFailure
 from layerdiff.core.text import size
 from layerdiff.data.store import Store
-from layerdiff.graph.cut import sources
-from layerdiff.graph.files import weight_bytes
+from layerdiff.graph import weights
+from layerdiff.graph.cut import cut, sources
+from layerdiff.graph.mark import mark
+from layerdiff.graph.model import Model
+from layerdiff.numerics.formats import Array
 
 _MOST_SPLITS = 48
 _OVERHEAD = 1 << 29  # three interpreters with their libraries
 _SMALLEST_BATCH = 1 << 24
 
 
-def _run(job: Job, subject: Subject, marks: Sequence[str]) -> Store:
+def _run(
+    job: Job, subject: Subject, marks: Sequence[str], model: Model | None = None, inputs: Store | None = None
+) -> Store:
     if subject is job.candidate:
-        return job.build(marks)
-    return subject.backend.run(subject.model, job.inputs, marks)
+        return job.build(marks, model, inputs)
+    return subject.backend.run(model or subject.model, inputs or job.inputs, marks)
+
+
+def _run_piece(job: Job, subject: Subject, batch: list[str]) -> Store | None:
+    """Only the nodes behind this batch, on what earlier ones gave. Together, the pieces are one run with all marked."""
+    model, trace, samples = subject.model, subject.trace, range(len(job.inputs))
+    nodes = model.behind(batch, lambda name: name in trace and name not in model.static)
+    edge = {name: job.inputs if name in job.inputs else trace.owners.get(name) for name in sources(model, nodes)}
+    holders = {name: store for name, store in edge.items() if store}
+    if len(holders) < len(edge) or not all(model.specs[name].tensor for name in (*edge, *batch)):
+        return None
+
+    def typed(name: str, sample: int) -> Array:
+        value, dtype = holders[name].get(name, sample), model.specs[name].dtype
+        return value.astype(dtype, copy=False) if dtype is not None and value.dtype.kind not in "US" else value
+
+    inputs = Store.write(job.scratch.new("inputs"), (((name, typed(name, each)) for name in edge) for each in samples))
+    piece = cut(model, nodes, inputs.sample(0), [])
+    for declared in piece.proto.graph.input:
+        for axis, dim in enumerate(declared.type.tensor_type.shape.dim):
+            if any(inputs.shape(declared.name, each)[axis : axis + 1] != (dim.dim_value,) for each in samples):
+                dim.Clear()
+    try:
+        store = _run(job, subject, batch, model.derive(mark(piece, batch[-1:], typed=True)), inputs)
+    except RunFailure:
+        return None
+    finally:
+        job.scratch.discard(inputs.folder)
+    return store.extended({name: holder for name, holder in holders.items() if holder is not job.inputs})
 
 
 def run_plain(job: Job, subject: Subject) -> Store | None:
@@ -53,9 +86,13 @@ def observe(job: Job, subject: Subject, tensors: Sequence[str] | None = None) ->
     everything = wanted(job, subject)
     available = set(everything)
     pending = _batches(job, subject, list(everything if tensors is None else tensors))[::-1]
-    splits = 0
+    splits, subject.pieced = 0, tensors is None and len(pending) > 1
     while pending:
         batch = pending.pop()
+        if subject.pieced and (store := _run_piece(job, subject, batch)):
+            subject.trace.add(store, batch)
+            continue
+        subject.pieced = False
         # A node is judged on the inputs of its own build, so a batch also marks what it reads.
         nodes = subject.model.behind(batch, available.__contains__)
         marks = [*batch, *(name for name in sources(subject.model, nodes) if name in available)]
@@ -90,13 +127,15 @@ def check_disk(job: Job) -> None:
 
 def _batches(job: Job, subject: Subject, tensors: list[str]) -> list[list[str]]:
     """A runtime holds all of its outputs at once, and the two sides run together."""
-    room = (job.memory - _OVERHEAD) // 2 - weight_bytes(subject.model)
+    model, room = subject.model, (job.memory - _OVERHEAD) // 2
     # On a GPU each output is also copied to the host.
     room = max(min(room, subject.traits.memory or room) // 2, _SMALLEST_BATCH, job.memory // 16)
     batches: list[list[str]] = [[]]
     held, previous = 0, None
     for name in tensors:
-        nbytes, node = job.sizes.get(name, 0), subject.model.producer.get(name)
+        nbytes, node = job.sizes.get(name, 0), model.producer.get(name)
+        stored = (model.initializers.get(each) for each in (node.reads if node and node is not previous else ()))
+        nbytes += sum(weights.nbytes(tensor) for tensor in stored if tensor)
         if batches[-1] and held + nbytes > room and node is not previous:
             batches.append([])
             held = 0

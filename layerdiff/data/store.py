@@ -9,6 +9,7 @@ import json
 import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _ALIGNMENT = 64
 _MAP_FROM = 1 << 16
 _INDEX = "index.jsonl"
+Entries = dict[str, list[Any]]  # for each tensor of a sample: its offset, type and shape
 Keep = Callable[[str, Any], None]
 
 
@@ -64,7 +66,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._index: list[dict[str, list[Any]]] = []
+        self._index: list[Entries] = []
 
     @classmethod
     def write(cls, folder: Path, samples: Iterable[Iterable[tuple[str, Any]]]) -> Store:
@@ -77,15 +79,18 @@ class Store:
 
     @staticmethod
     @contextlib.contextmanager
-    def writer(folder: Path) -> Iterator[Callable[[], contextlib.AbstractContextManager[Keep]]]:
-        """For tensors that arrive through callbacks. The index has a line for each sample, empty if it repeats."""
+    def writer(folder: Path, before: Iterable[Entries] = ()) -> Iterator[Callable[[], AbstractContextManager[Keep]]]:
+        """For tensors that arrive through callbacks. The index has a line for each sample, empty if it repeats.
+
+        `before` lists what the folder's files hold already.
+        """
         folder.mkdir(parents=True, exist_ok=True)
-        numbers, previous = itertools.count(), None
+        numbers, previous, held = itertools.count(), None, iter(before)
 
         @contextlib.contextmanager
         def next_sample() -> Iterator[Keep]:
             nonlocal previous
-            entries = {}
+            entries = dict(next(held, {}))
 
             def keep(name: str, value: Any) -> None:
                 array = as_array(value)
@@ -94,13 +99,22 @@ class Store:
                 entries[name] = [file.tell(), dtype, list(array.shape)]
                 file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
-            with open(folder / f"{next(numbers)}.bin", "wb") as file:
+            with open(folder / f"{next(numbers)}.bin", "ab" if entries else "wb") as file:
                 yield keep
             index.write(("" if entries == previous else json.dumps(entries)) + "\n")
             previous = entries
 
         with open(folder / _INDEX, "w", encoding="utf-8") as index:
             yield next_sample
+
+    def extended(self, holders: Mapping[str, Store]) -> Store:
+        """With each of these tensors added from the store that holds it."""
+        with self.writer(self.folder, self._index) as next_sample:
+            for sample in range(len(self)):
+                with next_sample() as keep:
+                    for name in holders.keys() - self.names:
+                        keep(name, holders[name].get(name, sample))
+        return self.open(self.folder)
 
     @classmethod
     def open(cls, folder: Path) -> Store:

@@ -36,7 +36,7 @@ def find_hidden(case: Case) -> None:
         return
     fmt = coarsest(evidence.candidate.assumed.formats)
     # In batches, each build leaves most fusions alone, so its outputs are no clean baseline.
-    batched = len(candidate.trace.stores) > 1 and not case.findings
+    batched = len(candidate.trace.stores) > 1 and not candidate.pieced and not case.findings
     moved = 0.0
     for name in evidence.outputs:
         marked = evidence.totals.get(name)

@@ -1,10 +1,10 @@
 """RNN, GRU and LSTM with their usual activations, in both directions and layouts."""
 
 import numpy as np
-from scipy.special import expit
 
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.base import Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.pointwise import sigmoid
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
@@ -15,10 +15,10 @@ def _step(call: Call, fed: Array, h: Array, c: Array, r: Array, r_bias: Array) -
         return np.tanh(fed + recurrent), c
     if call.op == "LSTM":
         write, read, forget, cell = np.split(fed + recurrent, 4, axis=-1)
-        c = expit(forget) * c + expit(write) * np.tanh(cell)
-        return expit(read) * np.tanh(c), c
+        c = sigmoid(forget) * c + sigmoid(write) * np.tanh(cell)
+        return sigmoid(read) * np.tanh(c), c
     gates = 2 * h.shape[-1]
-    keep, reset = np.split(expit(fed[:, :gates] + recurrent[:, :gates]), 2, axis=-1)
+    keep, reset = np.split(sigmoid(fed[:, :gates] + recurrent[:, :gates]), 2, axis=-1)
     if call.get("linear_before_reset"):
         memory = reset * recurrent[:, gates:]
     else:
