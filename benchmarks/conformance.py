@@ -3,7 +3,8 @@
 python -m benchmarks.conformance [--candidate trt] [--jobs 2] [--every 1] [--only PATTERN] [--json FILE]
 
 The runtime is right if it is within the case's tolerance, and plainly wrong if a shape differs or the relative L2
-error is above 0.05. Cases with random results are neither.
+error is above 0.05. Cases with random results are neither. FP32's lowest number counts as minus infinity, as both
+write a mask.
 """
 
 import argparse
@@ -44,8 +45,12 @@ def cases(pattern=""):
 def _truth(name, results, expected, atol, rtol):
     if re.search("bernoulli|training_dropout(?!.*zero_ratio)|random", name):
         return "random"
+
+    def masked(x):
+        return np.maximum(x, np.finfo(x.dtype).min) if x.dtype == np.float32 else x
+
     tallies = [
-        Tally(2 * atol, 2 * rtol).add(results.get(key), as_array(value))
+        Tally(2 * atol, 2 * rtol).add(masked(results.get(key)), masked(as_array(value)))
         for key, value in expected.items()
         if key in results
     ]

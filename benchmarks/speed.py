@@ -111,9 +111,8 @@ def on_gpu(folder, rival):
             "inputs.json",
             "--input-shapes",
             *shapes,
-            "--onnx-outputs",
-            *tensors,
         ]
+        flags += ["--onnx-outputs", *tensors, "--trt-outputs", *tensors]
         cost = measure(*rival, "run", path, *flags, *(["--trt-cpps", "gpu.py"] if rtx else ["--tf32"]), cwd=folder)
         compared = cost.output.count("Comparing Output")
         print(f"{name:9} Polygraphy {cost}", compared, "tensors", "" if compared else cost.output[-800:], flush=True)

@@ -64,6 +64,7 @@ class Job:
         self.options, self.scratch, self.progress, self._stack = options, scratch, progress, stack
         self.setup: list[str] = []  # choices that were made for the user
         self.paired: Paired | None = None  # with PyTorch as the reference
+        self.emulations: dict[str, Store | None] = {}  # the outputs in each precision, on the CPU
         self.builds = 0
         self.budget: int | None = None
         self.memory = options.memory or int(psutil.virtual_memory().available * _SHARE_OF_FREE_MEMORY)

@@ -12,6 +12,7 @@ from layerdiff.analysis.pytorch import pairing
 from layerdiff.backends.emulate import emulated
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Report, Tolerance
+from layerdiff.data.store import Store
 from layerdiff.graph.retype import narrow_formats
 from layerdiff.numerics.formats import is_wide
 
@@ -44,6 +45,8 @@ def start_reference(job: Job) -> "Future[Any]":
         # With no optimization to break, the marked run is the plain one; but FP16 outputs make it round more.
         if reference.backend.name != "ort:plain" or narrow_formats(reference.model):
             observe.run_plain(job, reference)
+        if job.candidate.backend.name == "trt":  # the cores are idle while the engine builds
+            _emulation(job, job.options.precision or "tf32")
 
     return in_background(work)
 
@@ -85,18 +88,24 @@ def explain(evidence: Evidence, command: str = "run") -> Report:
 def _emulated_costs(evidence: Evidence) -> dict[str, float]:
     """What an honest run would cost the outputs: in the engine's precision, or in each where that is unknown."""
     job, candidate = evidence.job, evidence.job.candidate
-    if candidate.traits.gpu is False or job.quantized or narrow_formats(job.model):
-        return {}
     blind = not candidate.traits.live and all(name in job.model.outputs for name in evidence.totals)
     precisions = ["tf32", "fp16", "bf16"] if blind or candidate.backend.name == "engine" else [evidence.format.name]
     reference, costs = final(job.reference), {}
     names = [name for name in evidence.outputs if is_wide(reference.get(name))]
     for precision in precisions if names else ():
-        if precision != "fp32":
-            job.progress(f"Emulating {precision.upper()}")
-            try:
-                results = job.oracle.run(emulated(job.model, precision, job.scratch), job.inputs)
-            except RunFailure:
-                continue
+        job.progress("Emulating the rounding")
+        if results := _emulation(job, precision):
             costs[precision] = max(evidence.tally(name, results, reference).rel_l2 for name in names)
     return costs
+
+
+def _emulation(job: Job, precision: str) -> Store | None:
+    """None where there is nothing to learn: the CPU was the candidate, or the model itself says how it rounds."""
+    if job.candidate.traits.gpu is False or job.quantized or narrow_formats(job.model) or precision == "fp32":
+        return None
+    if precision not in job.emulations:
+        try:
+            job.emulations[precision] = job.oracle.run(emulated(job.model, precision, job.scratch), job.inputs)
+        except RunFailure:
+            job.emulations[precision] = None
+    return job.emulations[precision]

@@ -151,7 +151,20 @@ class Explanation:
             return self._as_fp32()
         if algorithm := self._loosely(FP32, self.error):
             return Judgement(arithmetic="fp32", detail=algorithm, coarse=algorithm == "fast tanh")
-        return self._by_assumption()
+        return self._by_assumption() or self._by_recomputing()
+
+    def _by_recomputing(self) -> Judgement | None:
+        """A fusing compiler may compute an operand twice, to return it and to use it, and round the two differently."""
+        sizes = np.abs(self.exact[self.exact != 0])
+        if (
+            not self.assumed.gpu
+            or not sizes.size
+            or not any(name in self.replay.unit.store for name in self.replay.unit.sources)
+        ):
+            return None
+        # Where that operand cancelled, its error is of the size of its neighbours. A quartile leaves masks out.
+        usual = 4 * float(np.quantile(sizes, 0.25))
+        return self._as_fp32() if self._fits(self.error, self.allowance(FP32) + self.unit32 * usual) else None
 
     def _as_fp32(self) -> Judgement:
         """Values that a 16-bit format also holds do not show that more bits were used."""

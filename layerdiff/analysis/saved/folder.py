@@ -24,6 +24,7 @@ from layerdiff.graph import files
 from layerdiff.graph.model import Model
 
 FORMAT = 1
+_EXCERPT = 1 << 28  # bytes kept of a run that is past the limit; they have to be copied
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, IndexError, AttributeError, DecodeError)
 
 
@@ -49,7 +50,7 @@ def write(run: Run, staging: Path, target: Path, scratch: Path, limit: int | Non
     traces = [trace for witness in run.sides.values() for trace in (witness.trace, witness.outputs)]
     stores = list(dict.fromkeys([run.inputs, *(store for trace in traces for store in trace.stores)]))
     partial = limit is not None and sum(store.size() for store in stores[1:]) > limit
-    kept = _within(run, (limit or 0) // 2) if partial else None
+    kept = _within(run, min((limit or 0) // 2, _EXCERPT)) if partial else None
     for number, store in enumerate(stores):
         folder = staging / f"tensors-{number}"
         if kept is None or not number:

@@ -42,8 +42,9 @@ def _average_pool(call: Call) -> Computed:
     windows = Windows(call, x.shape[2:], call.get("kernel_shape"))
 
     def add(values: Array, fill: float = 0.0) -> Array:
-        return functools.reduce(np.add, windows.taps(values, fill))
+        return functools.reduce(np.add, windows.taps(values, fill, fill))
 
+    # ONNX counts what a last window overhangs as padding. PyTorch and ONNX Runtime do not.
     counts = add(np.ones((1, 1, *x.shape[2:])), float(call.get("count_include_pad", 0)))
     return _summed(add, x, math.prod(windows.kernel), counts)
 

@@ -1,0 +1,102 @@
+"""The layout, the public names, the package and the manual."""
+
+import ast
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import layerdiff
+from layerdiff.cli import group, polygraphy
+from tests.support import ROOT, changed, environment, recorded, small
+
+LAYERS = ["cli", "api", "views", "analysis", "backends", "graph", "data", "numerics", "core"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_imports_point_down():
+    upward = []
+    for path in ROOT.glob("layerdiff/**/*.py"):
+        layer = path.relative_to(ROOT / "layerdiff").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if layer in LAYERS else ():
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names]
+                above = tuple(f"layerdiff.{each}" for each in LAYERS[: LAYERS.index(layer)])
+                upward += [(path.name, name) for name in names if name.startswith(above)]
+    assert upward == []
+
+
+def test_the_public_names():
+    public = ["BackendError", "InputError", "LayerdiffError", "Report", "assert_close", "bisect", "compare"]
+    assert layerdiff.__all__ == public and all(callable(getattr(layerdiff, name)) for name in public)
+
+
+def test_the_api_prints_and_saves_nothing(capfd):
+    model, feeds = small()
+    assert layerdiff.assert_close(model, feeds, candidate="ort").verdict == "match"
+    with pytest.raises(AssertionError, match='Tanh "act"'):
+        layerdiff.assert_close(model, feeds, candidate="ort", candidate_model=changed(model, "act", "Softsign"))
+    assert capfd.readouterr() == ("", "") and not any(Path().iterdir())
+
+
+def test_help_loads_no_heavy_library():
+    code = (
+        "import sys; from layerdiff.cli import invoke; invoke(['--help']); print({'numpy', 'rich'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True).endswith("set()\n")
+
+
+def test_the_wheel_works_outside_the_checkout():
+    pytest.importorskip("hatchling")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()], cwd=ROOT, check=True)
+    zipfile.ZipFile(next(Path().glob("*.whl"))).extractall("site")
+    command = [sys.executable, "-m", "layerdiff", "demo", "--html", "../page.html"]
+    assert "ROUNDING" in subprocess.check_output(command, cwd="site", text=True)
+    assert Path("page.html").exists() and Path("site/layerdiff/py.typed").exists()
+
+
+def commands(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("layerdiff ")]
+
+
+def test_the_readmes_commands_run(cli):
+    shutil.copytree(ROOT / "fixtures", "fixtures")
+    results = [cli(*words, report=False) for words in commands(PAGES[0])]
+    assert len(results) >= 5 and all(each.code in (0, 1) and each.out for each in results)
+
+
+def test_the_readmes_picture_is_todays_screen(cli):
+    picture = re.sub(r"<[^>]*>|&#160;|\s", "", (ROOT / "docs/screen.svg").read_text(encoding="utf-8"))
+    verdict = cli("demo").text.partition("ROUNDING")[2]
+    assert re.sub(r"\s", "", verdict) in picture.replace("&#x27;", "'")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
+    for name, *words in commands(page):
+        group.commands[name].make_context(name, words)
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_flag_is_in_the_manual():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    flags = {flag for command in group.commands.values() for each in command.params for flag in each.opts}
+    flags |= {flag for hinted in polygraphy._HINTS for flag in hinted}
+    assert {flag for flag in flags if flag.startswith("--") and not re.search(rf"{flag}(?![\w-])", manual)} == set()
+
+
+def test_polygraphys_flags_work_or_say_what_to_type(cli):
+    model, _, inputs, _, outputs = recorded("detector-fp16", plain=False)
+    report = cli("run", model, "--load-inputs", inputs, "--load-outputs", outputs, "--fp16").report
+    assert (report["verdict"], report["candidate"]["precision"]) == ("rounding", "fp16")
+    assert cli("run", model, "--onnxrt").report["candidate"]["backend"] == "ort"
+    result = cli("run", model, "--onnx-outputs", "mark", "all")
+    assert result.code == 2 and "marked without it" in result.err

@@ -1,0 +1,48 @@
+"""Graphs that nobody wrote with layerdiff in mind."""
+
+import functools
+import importlib
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import conformance, tangles
+from benchmarks.graphs import FAMILIES
+from layerdiff.graph import files
+from tests.support import saved
+
+_CASES = ("averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "triu_neg", "lstm_with_peepholes")
+
+
+@functools.cache
+def cases():
+    for name in ("averagepool", "trilu", "lstm"):  # importing one registers its cases
+        importlib.import_module(f"onnx.backend.test.case.node.{name}")
+    return {case.name: case for case in onnx.backend.test.case.node._NodeTestCases}
+
+
+@pytest.mark.parametrize("name", _CASES)
+def test_a_conformance_case(name):
+    case = cases()[f"test_{name}"]
+    result = conformance.trial("ort", case.name, case.model, *case.data_sets[0], case.atol, case.rtol)
+    assert not conformance.is_miss(result), result
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_graph_raises_no_alarm(seed):
+    assert tangles.alarms(tangles.trial(seed)) == []
+
+
+@given(st.sampled_from(sorted(FAMILIES)), st.integers(0, 3))
+def test_streaming_the_weights_out_changes_nothing(tmp_path, family, seed):
+    model, _ = FAMILIES[family](seed)
+    loaded = files.load(saved(model), tmp_path / f"{family}{seed}")
+    assert loaded.proto.ByteSize() < model.ByteSize()
+    files.save(loaded, tmp_path / "again.onnx")
+    again = onnx.load(tmp_path / "again.onnx")
+    assert again == model and np.array_equal(
+        loaded.weight("w0"), onnx.numpy_helper.to_array(model.graph.initializer[0])
+    )
