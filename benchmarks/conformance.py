@@ -16,6 +16,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import onnx
 
 from layerdiff.analysis.compare import compare
@@ -43,7 +44,7 @@ def cases(pattern=""):
 
 
 def _truth(name, results, expected, atol, rtol):
-    if re.search("bernoulli|training_dropout(?!.*zero_ratio)|random", name):
+    if re.search("bernoulli|training_dropout(?!.*zero_ratio)|test_random", name):
         return "random"
 
     def masked(x):

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.graphs import FAMILIES, Builder
+from benchmarks.graphs import Builder, transformer
 from layerdiff import bisect, compare
 from layerdiff.graph import files
 from layerdiff.graph.retype import retype
@@ -49,7 +49,7 @@ def perceptron(quantized=False, size=1024):
 
 def needs_the_fault(result):
     if not result.findings:
-        pytest.skip("this TensorRT computes Trilu rightly")
+        pytest.skip("this TensorRT does not have the fault")
 
 
 def test_fp32_really_turns_tf32_off(cli):
@@ -61,7 +61,7 @@ def test_fp32_really_turns_tf32_off(cli):
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_planted_fault_is_the_only_one(precision):
-    model, sample = FAMILIES["transformer"](0)
+    model, sample = transformer(0)
     node = next(each.name for each in model.graph.node if each.op_type == "Softmax")
     feeds = sample(np.random.default_rng(0))
     report = compare(model, feeds, precision=precision, candidate_model=changed(model, node, axis=2))
@@ -143,3 +143,18 @@ def test_the_printed_commands_make_the_round_trip(cli, name):
     there, here = cli(*shlex.split(back)[1:]), cli("run", *live(name))
     assert (there.report["verdict"], there.findings) == (here.report["verdict"], here.findings)
     assert here.report["verdict"] in ("rounding", expected(name)["verdict"])
+
+
+def test_a_real_fusion_fault_is_narrowed_and_cured(cli):
+    needs_the_fault(result := cli("bisect", *live("hardswish-fault"), "--repro", "repro"))
+    [finding] = result.report["findings"]
+    assert finding["cause"] == "optimization" and "hardswish2" in finding["nodes"] and finding["cured_by_marking"]
+    assert cli("run", "repro/workaround.onnx", *live("hardswish-fault")[1:]).code == 0
+
+
+def test_piece_by_piece_gives_the_same_answer():
+    model, sample = transformer(0, size=128, length=256)
+    node = next(each.name for each in model.graph.node if each.op_type == "Softmax")
+    options = {"precision": "fp16", "memory": "64M", "candidate_model": changed(model, node, axis=2)}
+    report = compare(model, sample(np.random.default_rng(0)), **options)
+    assert findings(report) == [("fault", [node])] and report.builds > 2

@@ -15,7 +15,9 @@ from layerdiff.numerics.formats import Array, is_float
 def conform(samples: Iterable[Sample], specs: Sequence[Spec], model: str) -> Iterator[dict[str, Array]]:
     by_name = {spec.name: spec for spec in specs}
     first: set[str] | None = None
-    for where, values in samples:
+    optional = {spec.name for spec in specs if spec.optional}
+    for where, given in samples:
+        values = {name: value for name, value in given.items() if value is not None or name not in optional}
         _check_names(where, [str(name) for name in values], by_name, model)
         first = set(values) if first is None else first
         if odd := sorted(first ^ set(values)):

@@ -187,7 +187,7 @@ def from_lists(value: Any, where: str) -> Array:
         raise InputError(f"{where} has rows of different lengths. Pad them to one length.") from None
     if array.dtype.kind == "O":
         odd = next((item for item in array.flat if not isinstance(item, str | int | float)), "")
-        if odd == "" and all(isinstance(item, int | float) for item in array.flat):
+        if array.size and all(isinstance(item, int | float) for item in array.flat):
             raise InputError(f"{where} holds an integer past 64 bits. Mend it.")
         if not isinstance(odd, str):
             found = "null" if odd is None else f"a {type(odd).__name__}"
