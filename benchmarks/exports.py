@@ -1,6 +1,6 @@
 """With one attribute or weight changed after export, is that node the one `export` finding?
 
-python -m benchmarks.exports [--seed 1000] [--trials 20]
+python -m benchmarks.exports [--seed 2000] [--trials 20]
 """
 
 import argparse
@@ -106,7 +106,7 @@ def trial(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     parser.add_argument("--trials", type=int, default=20)
     arguments = parser.parse_args()
     results = {seed: trial(seed) for seed in range(arguments.seed, arguments.seed + arguments.trials)}

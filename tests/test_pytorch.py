@@ -45,7 +45,7 @@ def test_a_faithful_export_is_paired_and_sound(make, dynamo):
     assert len(results) >= 10
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(6), 1001, 1007])
 def test_a_change_after_export_is_the_one_finding(seed):
     node, findings = exports.trial(seed)
     assert findings == [("export", [node])]

@@ -89,8 +89,8 @@ def observe(job: Job, subject: Subject, tensors: Sequence[str] | None = None) ->
     splits, subject.pieced = 0, tensors is None and len(pending) > 1
     while pending:
         batch = pending.pop()
-        if subject.pieced and (store := _run_piece(job, subject, batch)):
-            subject.trace.add(store, batch)
+        if subject.pieced and (piece := _run_piece(job, subject, batch)):
+            subject.trace.add(piece, batch)
             continue
         subject.pieced = False
         # A node is judged on the inputs of its own build, so a batch also marks what it reads.

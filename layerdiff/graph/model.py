@@ -233,6 +233,13 @@ class Model:
                 found.update(new)
         return found
 
+    @cached_property
+    def ranked(self) -> set[str]:
+        """The tensors whose rows a near-tie can put in another order."""
+        return self.reach(
+            name for node in self.nodes if node.op in ("TopK", "NonMaxSuppression") for name in node.writes
+        )
+
     def namer(self) -> Callable[[str], str]:
         """A source of names that nothing in this model has."""
         taken = {*self.by_name, *self.initializers, *(spec.name for spec in self.inputs)}

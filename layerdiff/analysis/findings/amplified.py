@@ -40,15 +40,12 @@ def explain_near_ties(case: Case) -> None:
     ours, theirs = final(job.candidate), final(job.reference)
     flipped = [name for name in _flipped(evidence) if name not in case.accounted]
     after = evidence.model.reach(flipped)
-    ranked = evidence.model.reach(
-        name for node in evidence.model.nodes if node.op in ("TopK", "NonMaxSuppression") for name in node.writes
-    )
     excused = []
     for name in evidence.past_limit:
         if name in case.accounted:
             continue
         pairs = ((ours.get(name, sample), theirs.get(name, sample)) for sample in range(len(job.inputs)))
-        if name in ranked and all(task.reordered(a, b, options.max_error) for a, b in pairs):
+        if name in evidence.model.ranked and all(task.reordered(a, b, options.max_error) for a, b in pairs):
             case.notes.append(
                 f'"{name}" holds the same rows as the reference in another order: scores were nearly tied.'
             )

@@ -123,6 +123,12 @@ def _notes(case: Case, report: Report) -> list[str]:
     for name, real in evidence.without_padding.items():
         if real < evidence.outputs[name].rel_l2 / 2 and evidence.outputs[name].rel_l2 > job.options.max_error:
             notes.append(f'Most of the error of "{name}" lies on padding. At real positions it is {figure(real)}.')
+    if (
+        evidence.coarse
+        and not report.findings
+        and (ranked := [name for name in evidence.outputs if name in evidence.model.ranked])
+    ):
+        notes.append(f"On other inputs a near-tie may swap rows of {quoted(ranked)}, and no tolerance holds then.")
     return [*notes, *job.candidate.traits.notes, *job.reference.traits.notes]
 
 

@@ -23,14 +23,11 @@ class Outcome:
 
 def score(job: Job, results: Store, reference: Store | Trace, samples: Iterable[int]) -> Outcome:
     options, model = job.options, job.model
-    ranked = model.reach(
-        name for node in model.nodes if node.op in ("TopK", "NonMaxSuppression") for name in node.writes
-    )
     tallies = {name: Tally(*options.tolerance) for name in model.outputs if name in results}
     for sample in samples:
         for name, tally in tallies.items():
             ours, theirs = results.get(name, sample), reference.get(name, sample)
-            same_rows = name in ranked and not options.tolerance_given and task.reordered(ours, theirs, 0)
+            same_rows = name in model.ranked and not options.tolerance_given and task.reordered(ours, theirs, 0)
             tally.add(theirs if same_rows else ours, theirs)
     exact = options.tolerance_given
     meets = all(

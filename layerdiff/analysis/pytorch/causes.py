@@ -14,6 +14,7 @@ from layerdiff.data.capture import Step
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.quantizers import grid_of
 from layerdiff.numerics.formats import Array, is_wide
+from layerdiff.numerics.stats import distance
 
 SHAPING = {"Reshape", "Expand", "Slice", "Resize", "Tile", "Split", "Pad", "ConstantOfShape"}
 FROZEN_SHAPE = "Export with dynamic shapes for that axis, and keep sizes as tensors: no int() or len() on them."
@@ -142,7 +143,7 @@ def _weights(sweep: Sweep, name: str, span: list[Step]) -> Cause | None:
             if parts and not any(np.allclose(np.sort(part), ordered, rtol=1e-5, atol=slack) for _, part in parts):
                 differing[stored] = node, parts[-1][0]
     if not differing:
-        return None
+        return _reordered(sweep, name, forms)
     readers = {node for node, _ in differing.values()}
     sentence = (
         f"The file's weights {quoted(list(differing))} are not the module's "
@@ -154,6 +155,23 @@ def _weights(sweep: Sweep, name: str, span: list[Step]) -> Cause | None:
         "Load the same checkpoint on both sides, or export again.",
         readers.pop() if len(readers) == 1 else None,
     )
+
+
+def _reordered(sweep: Sweep, name: str, forms: list[tuple[str, Array]]) -> Cause | None:
+    """The same values may lie in another order. Putting the module's in their place shows whether that is the cause."""
+    unit, judgement = sweep.units[name], sweep.judgements[name]
+    actual, replay = unit.store.get(name, judgement.sample), sweep.replay(name, judgement.sample)
+    for node, (label, whole) in itertools.product(unit.working, forms):
+        for stored, theirs in itertools.product(node.reads, (whole, whole.T) if whole.ndim > 1 else ()):
+            if (ours := sweep.model.value(stored)) is None or ours.size != whole.size:
+                continue
+            swap = {stored: theirs.reshape(ours.shape)}
+            with np.errstate(all="ignore"):
+                cured = replay.with_operands(lambda operands, swap=swap: operands | swap)[name]  # type: ignore[misc]
+            if distance(cured, actual) < (judgement.own_error or 0) / 100:
+                sentence = f'The file\'s weights "{stored}" are the module\'s "{label}" in another order.'
+                return Cause("order", sentence, "Undo the change of layout, or export again.", node)
+    return None
 
 
 def _shape(sweep: Sweep, name: str) -> Cause | None:

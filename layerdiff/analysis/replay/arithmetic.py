@@ -151,20 +151,7 @@ class Explanation:
             return self._as_fp32()
         if algorithm := self._loosely(FP32, self.error):
             return Judgement(arithmetic="fp32", detail=algorithm, coarse=algorithm == "fast tanh")
-        return self._by_assumption() or self._by_recomputing()
-
-    def _by_recomputing(self) -> Judgement | None:
-        """A fusing compiler may compute an operand twice, to return it and to use it, and round the two differently."""
-        sizes = np.abs(self.exact[self.exact != 0])
-        if (
-            not self.assumed.gpu
-            or not sizes.size
-            or not any(name in self.replay.unit.store for name in self.replay.unit.sources)
-        ):
-            return None
-        # Where that operand cancelled, its error is of the size of its neighbours. A quartile leaves masks out.
-        usual = 4 * float(np.quantile(sizes, 0.25))
-        return self._as_fp32() if self._fits(self.error, self.allowance(FP32) + self.unit32 * usual) else None
+        return self._by_assumption()
 
     def _as_fp32(self) -> Judgement:
         """Values that a 16-bit format also holds do not show that more bits were used."""
@@ -281,9 +268,10 @@ class Explanation:
         """Formats that the settings permit or other nodes show; last, those that merely are not ruled out."""
         unit = self.replay.unit
         narrow = [fmt for fmt in (FP16, BF16) if fmt.name in self.assumed.formats]
-        if not self.opaque and not any(name not in unit.store for name in unit.sources):
-            narrow = self._narrow_inputs()
         product = any(map(multiplies, unit.nodes))
+        # An operand that is also an output of the model may be returned unrounded, and rounded for its reader.
+        if not self.opaque and all(name in unit.store for name in unit.sources) and not product:
+            narrow = self._narrow_inputs()
         tf32 = [TF32] if product and "tf32" in self.assumed.formats else []
         for fmt in narrow + tf32 if self._narrow_inputs() else tf32 + narrow:
             if fmt is not TF32:

@@ -1,5 +1,7 @@
 """The judgement of one unit: its replay, held against what was observed, with second opinions before any blame."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from layerdiff.analysis.replay.arithmetic import Explanation
@@ -14,6 +16,10 @@ from layerdiff.data.store import Store, as_array
 from layerdiff.graph.model import subgraphs
 from layerdiff.numerics.formats import Array, coarsest, is_wide
 from layerdiff.numerics.stats import gap, squares
+
+_SUMS = {"Add", "Sub", "Sum"}
+_CHEAP = _SUMS | {"Mul", "Div", "Neg", "Cast", "Reshape", "Transpose", "Identity"}
+_RECOMPUTED_DEPTH = 3
 
 
 def judge_unit(evaluator: Evaluator, unit: Unit, inputs: Store, assumed: Assumptions) -> dict[str, Judgement]:
@@ -34,7 +40,11 @@ def judge_sample(
             replay = Replay(evaluator, unit, inputs, sample)
             judgements = {name: _judge(replay, name, unit.store.get(name, sample), assumed) for name in unit.targets}
             if judgements[name := unit.targets[0]].status == "fault":
-                judgements[name] = _as_integer_kernel(replay, inputs, sample, assumed) or judgements[name]
+                judgements[name] = (
+                    _as_integer_kernel(replay, inputs, sample, assumed)
+                    or _as_recomputed(replay, inputs, sample, assumed, judgements[name])
+                    or judgements[name]
+                )
         except CannotReplay as error:
             judgements = {name: Judgement("unjudged", str(error)) for name in unit.targets}
     for judgement in judgements.values():
@@ -58,6 +68,33 @@ def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assu
     if actual.shape == replay.exact(name).shape:
         judgement.error_squares = squares(gap(actual, replay.exact(name)))
     return judgement if judgement.status != "fault" else None
+
+
+def _as_recomputed(
+    replay: Replay, inputs: Store, sample: int, assumed: Assumptions, fault: Judgement
+) -> Judgement | None:
+    """A GPU compiler may compute a cheap operand twice, to return it and to use it, and round the two differently.
+
+    That shows only where a sum behind it cancelled. The node is then judged from the terms of that sum.
+    """
+    model, unit, name = replay.model, replay.unit, replay.unit.targets[0]
+    twice, front = set[str](), unit.sources
+    for _ in range(_RECOMPUTED_DEPTH if assumed.gpu and not fault.reason else 0):
+        cheap = [model.producer[each] for each in front if each in model.producer and model.producer[each].op in _CHEAP]
+        twice.update(each for node in cheap for each in node.writes)
+        front = [each for node in cheap if node.op not in _SUMS for each in node.reads]
+    if not any(model.producer[each].op in _SUMS for each in twice):
+        return None
+    longer = Unit.of(model, [name], unit.store, {*inputs.names, *unit.store.names} - twice)
+    if any(node.op not in _CHEAP for node in longer.working if node not in unit.nodes):
+        return None
+    try:
+        again = Replay(replay.evaluator, longer, inputs, sample)
+    except CannotReplay:
+        return None
+    judgement = _against(again, name, unit.store.get(name, sample), replace(assumed, presumed=()), again.exact(name))
+    judgement.error_squares, judgement.proven = fault.error_squares, False
+    return judgement if judgement.status == "sound" and not judgement.event else None
 
 
 def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exact: Array) -> Judgement:
