@@ -101,21 +101,15 @@ def on_gpu(folder, rival):
         (folder / "inputs.json").write_text(polygraphy_inputs([feeds := dict(np.load(data))]))
         cost, report = layerdiff("run", path, "--inputs", "inputs.json", cwd=folder)
         print(f"{name:9} layerdiff  {cost}", report["verdict"], len(report["layers"]), "tensors", flush=True)
-        # With `mark all`, TensorRT would also be asked for constants and shapes.
-        tensors = [row["tensor"] for row in report["layers"]]
         shapes = [f"{key}:{list(value.shape)}".replace(" ", "") for key, value in feeds.items()]
-        flags = [
-            "--trt",
-            "--onnxrt",
-            "--load-inputs",
-            "inputs.json",
-            "--input-shapes",
-            *shapes,
-        ]
-        flags += ["--onnx-outputs", *tensors, "--trt-outputs", *tensors]
-        cost = measure(*rival, "run", path, *flags, *(["--trt-cpps", "gpu.py"] if rtx else ["--tf32"]), cwd=folder)
-        compared = cost.output.count("Comparing Output")
-        print(f"{name:9} Polygraphy {cost}", compared, "tensors", "" if compared else cost.output[-800:], flush=True)
+        flags = ["--trt", "--onnxrt", "--load-inputs", "inputs.json", "--input-shapes", *shapes]
+        flags += ["--trt-cpps", "gpu.py"] if rtx else ["--tf32"]
+        # The same tensors by name, or `mark all` where Polygraphy crashes on that.
+        for marks in ([row["tensor"] for row in report["layers"]], ["mark", "all"]):
+            cost = measure(*rival, "run", path, *flags, "--onnx-outputs", *marks, "--trt-outputs", *marks, cwd=folder)
+            if compared := cost.output.count("Comparing Output"):
+                break
+        print(f"{name:9} Polygraphy {cost}", compared, "tensors", flush=True)
 
 
 if __name__ == "__main__":

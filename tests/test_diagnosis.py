@@ -113,3 +113,30 @@ def test_a_small_memory_marks_in_batches_with_the_same_answer():
     whole, batched = (compare(model, sample(RANDOM(0)), memory=memory, **options) for memory in (None, "64M"))
     assert findings(whole) == findings(batched) == [("fault", [node])]
     assert batched.builds > whole.builds and len(batched.layers) == len(whole.layers)
+
+
+def test_beside_a_real_fault_one_that_marking_made_is_not_claimed_for_the_engine():
+    model, feeds = small()
+    shipped = changed(model, "act", "Softsign")
+    marked = diagnosis.every_tensor(shipped, feeds)
+    np.savez("plain.npz", last_out=marked["last_out"])
+    np.savez("marked.npz", **marked | {"last_out": 0.3 * marked["last_out"]})
+    report = compare(model, feeds, candidate="marked.npz", candidate_plain="plain.npz")
+    assert "may not have this fault" in report.findings[-1].message and report.findings[-1].nodes == ["last"]
+
+
+def test_a_sum_that_a_gpu_computed_twice_is_no_fault():
+    b = Builder()
+    x = b.input("x", [64, 64])
+    model = b.model(
+        b(
+            "Transpose",
+            b("Add", b("Mul", x, gain := np.float32(0.7)), shift := b.normal(64, 64), name="sum"),
+            name="last",
+        )
+    )
+    tensors = diagnosis.every_tensor(model, feeds := {"x": b.normal(64, 64)})
+    fused = np.float32(np.float64(feeds["x"]) * gain + shift).T
+    for factor, found in ((1, []), (1.0001, [("fault", ["last"])])):
+        np.savez("marked.npz", **tensors | {"last_out": fused * np.float32(factor)})
+        assert findings(compare(model, feeds, candidate="marked.npz")) == found

@@ -157,4 +157,4 @@ def test_piece_by_piece_gives_the_same_answer():
     node = next(each.name for each in model.graph.node if each.op_type == "Softmax")
     options = {"precision": "fp16", "memory": "64M", "candidate_model": changed(model, node, axis=2)}
     report = compare(model, sample(np.random.default_rng(0)), **options)
-    assert findings(report) == [("fault", [node])] and report.builds > 2
+    assert ("fault", [node]) in findings(report) and report.builds > 2

@@ -19,11 +19,9 @@ _FOR_TENSORRT = (
 
 
 def _last_words(failure: RunFailure) -> str:
-    return re.sub(
-        r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|cpp|h):\d+ ",
-        "",
-        (failure.words or str(failure)).splitlines()[-1],
-    )[-240:]
+    """Polygraphy ends every refusal with the same sentence; the cause comes before it."""
+    lines = [line for line in failure.words.splitlines() if "Could not parse ONNX" not in line] or [str(failure)]
+    return re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|cpp|h):\d+:? |^\[E\] ", "", lines[-1])[-240:]
 
 
 def refused(

@@ -39,6 +39,17 @@ class Case:
         observed = self.observed(sample).get(name, math.inf)
         return name in totals and observed < min(effect[name].rel_l2, totals[name].rel_l2, 1.0) / 5
 
+    def moved_by_marking(self, effect: Effect, sample: int) -> float | None:
+        """How far the marked run's output is from the plain one's, if this effect could be all of that."""
+        candidate = self.evidence.job.candidate
+        if candidate.plain is None or not 0 < largest(effect) < math.inf:
+            return None
+        name = max(effect, key=lambda each: effect[each].rel_l2)
+        if name not in candidate.plain or name not in candidate.trace:
+            return None
+        moved = distance(candidate.trace.get(name, sample), candidate.plain.get(name, sample))
+        return moved if moved > max(largest(effect) / 2, self.evidence.job.options.max_error) else None
+
     def weighed(self, finding: Finding, effect: Effect | None) -> Finding:
         """The finding with its share of the outputs' error, in numbers and in words."""
         if effect is None:

@@ -78,6 +78,15 @@ def find_faults(case: Case, sweep: Sweep, excused: set[str]) -> None:
         finding = Finding("fault", nodes, message, _advice(sweep, unit), tensor=name, sample=judgement.sample)
         finding.side = sweep.subject.role
         case.add(case.weighed(finding, effects.get(name)))
+        if (
+            finding.side == "candidate"
+            and name in effects
+            and (moved := case.moved_by_marking(effects[name], finding.sample))
+        ):
+            finding.share = None
+            finding.message += (
+                f" Marking moved the outputs by {figure(moved)}, so the unmarked model may not have this fault."
+            )
         case.accounted |= model.reach(group)
 
 
