@@ -25,7 +25,8 @@ def idle_cast(b, x):
 
 def idle_transpose(b, x):
     same = b("Transpose", x, perm=[0, 1], name="bad_transpose")
-    return b("Add", b("MatMul", same, b.normal(16, 16, scale=0.25), name="bad_matmul"), b.normal(16), name="bad_add")
+    product = b("MatMul", same, b.normal(16, 16, scale=0.25), name="bad_matmul")
+    return b("Tanh", b("Add", product, b.normal(16), name="bad_add"))
 
 
 def zero_pad(b, x):
