@@ -188,11 +188,8 @@ def _results(runner: Any, sample: Mapping[str, Any]) -> Iterator[tuple[str, Any]
         yield name, value
 
 
-def _layers(engine: Any, context: Any = None) -> str:
-    inspector = engine.create_engine_inspector()
-    if context is not None:
-        inspector.execution_context = context
-    return inspector.get_engine_information(trt.LayerInformationFormat.JSON)
+def _layers(engine: Any) -> str:
+    return engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
 
 
 def _latency(runner: Any) -> float:
