@@ -1,6 +1,6 @@
 """Random graphs of many operators, wired anyhow, on inputs of any scale. None has a fault, so none may be found.
 
-python -m benchmarks.tangles [--seed 1000] [--graphs 200] [--candidate trt]
+python -m benchmarks.tangles [--seed 3000] [--graphs 400] [--candidate trt]
 """
 
 import argparse
@@ -76,7 +76,7 @@ def alarms(report):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--candidate", default="emulate", choices=("emulate", "trt"))
-    for flag, default in (("--seed", 1000), ("--graphs", 200), ("--jobs", 2)):
+    for flag, default in (("--seed", 3000), ("--graphs", 400), ("--jobs", 2)):
         parser.add_argument(flag, type=int, default=default)
     arguments, outcomes = parser.parse_args(), Counter()
     seeds = range(arguments.seed, arguments.seed + arguments.graphs)

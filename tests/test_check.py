@@ -117,3 +117,10 @@ def test_a_constant_outside_fp16_is_a_finding_or_a_note(cli, op, constant, found
     b = Builder()
     result = cli("check", saved(b.model(b(op, b.input("x", [3]), constant, name="n"))))
     assert result.findings == [("range", ["n"])] * found and "FP16" in result.text
+
+
+def test_a_report_never_replaces_the_weights(cli):
+    onnx.save(small()[0], "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    before = Path("weights").read_bytes()
+    assert cli("check", "model.onnx", "--json", "weights", report=False).code == 2
+    assert Path("weights").read_bytes() == before

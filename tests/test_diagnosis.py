@@ -140,3 +140,13 @@ def test_a_sum_that_a_gpu_computed_twice_is_no_fault():
     for factor, found in ((1, []), (1.0001, [("fault", ["last"])])):
         np.savez("marked.npz", **tensors | {"last_out": fused * np.float32(factor)})
         assert findings(compare(model, feeds, candidate="marked.npz")) == found
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_tf32_product_with_short_results_is_not_called_fp16(whole):
+    b = Builder()
+    weights = b.normal(16, 16, scale=9)
+    model = b.model(b("MatMul", b.input("x", [16, 16]), np.rint(weights) if whole else weights))
+    x = np.full((16, 16), 0.99997) if whole else np.eye(16)
+    report = compare(model, {"x": x}, candidate="emulate", precision="tf32")
+    assert (report.verdict, report.layers[0].arithmetic) == ("rounding", "tf32")

@@ -22,8 +22,8 @@ TEXTS = {
     "loop": """g (float[3,4] x) => (float[3,4] y) <int64 n = {3}> {
         t = Loop(n, "", x) <body = b (int64 i, bool c, float[3,4] s) => (bool d, float[3,4] r) {
             d = Identity(c) r = Sigmoid(s) }> y = Tanh(t) }""",
-    "types": """g (float[3,4] x) => (float[3,4] y, bool[3,4] b) { i = Cast<to=7>(x) b = Cast<to=9>(i)
-        t = Where(b, x, x) y = Tanh(t) }""",
+    "types": """g (float[3,4] x) => (float[3,4] y, bool[3,4] b) { i = Cast<to=7>(x) n = Neg(i)
+        b = Less(i, n) t = Where(b, x, x) y = Tanh(t) }""",
     "sequence": """g (float[3,4] x) => (float[3,4] y) { s = SplitToSequence(x) t = ConcatFromSequence<axis=0>(s)
         y = Tanh(t) }""",
     "overridable": "g (float[3,4] x, float k) => (float[3,4] y) <float k = {2}> { t = Mul(x, k) y = Tanh(t) }",

@@ -3,18 +3,15 @@
 from concurrent.futures import Future
 from typing import Any
 
-from layerdiff.analysis import observe, tables
-from layerdiff.analysis.evidence import Evidence, final
+from layerdiff.analysis import emulation, observe, tables
+from layerdiff.analysis.evidence import Evidence
 from layerdiff.analysis.findings.verdict import conclude
 from layerdiff.analysis.job import Job
 from layerdiff.analysis.parallel import in_background
 from layerdiff.analysis.pytorch import pairing
-from layerdiff.backends.emulate import emulated
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Report, Tolerance
-from layerdiff.data.store import Store
 from layerdiff.graph.retype import narrow_formats
-from layerdiff.numerics.formats import is_wide
 
 
 def blank_report(job: Job, command: str) -> Report:
@@ -46,7 +43,7 @@ def start_reference(job: Job) -> "Future[Any]":
         if reference.backend.name != "ort:plain" or narrow_formats(reference.model):
             observe.run_plain(job, reference)
         if job.candidate.backend.name == "trt":  # the cores are idle while the engine builds
-            _emulation(job, job.options.precision or "tf32")
+            emulation.outputs(job, job.options.precision or "tf32")
 
     return in_background(work)
 
@@ -80,32 +77,6 @@ def explain(evidence: Evidence, command: str = "run") -> Report:
     if evidence.complete:
         sweep = evidence.candidate
         report.unobserved = [name for name in sweep.model.tensors if name not in sweep.judgements]
-    report.emulated = _emulated_costs(evidence)
+    report.emulated = emulation.costs(evidence)
     report.builds = job.builds
     return report
-
-
-def _emulated_costs(evidence: Evidence) -> dict[str, float]:
-    """What an honest run would cost the outputs: in the engine's precision, or in each where that is unknown."""
-    job, candidate = evidence.job, evidence.job.candidate
-    blind = not candidate.traits.live and all(name in job.model.outputs for name in evidence.totals)
-    precisions = ["tf32", "fp16", "bf16"] if blind or candidate.backend.name == "engine" else [evidence.format.name]
-    reference, costs = final(job.reference), {}
-    names = [name for name in evidence.outputs if is_wide(reference.get(name))]
-    for precision in precisions if names else ():
-        job.progress("Emulating the rounding")
-        if results := _emulation(job, precision):
-            costs[precision] = max(evidence.tally(name, results, reference).rel_l2 for name in names)
-    return costs
-
-
-def _emulation(job: Job, precision: str) -> Store | None:
-    """None where there is nothing to learn: the CPU was the candidate, or the model itself says how it rounds."""
-    if job.candidate.traits.gpu is False or job.quantized or narrow_formats(job.model) or precision == "fp32":
-        return None
-    if precision not in job.emulations:
-        try:
-            job.emulations[precision] = job.oracle.run(emulated(job.model, precision, job.scratch), job.inputs)
-        except RunFailure:
-            job.emulations[precision] = None
-    return job.emulations[precision]

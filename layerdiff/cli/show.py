@@ -24,7 +24,7 @@ def command(
 
     from layerdiff.analysis.saved import detail, folder
     from layerdiff.data import encode, history
-    from layerdiff.data.files import check_target, write_text
+    from layerdiff.data.files import check_targets, write_text
     from layerdiff.views import detail as view
     from layerdiff.views import page
     from layerdiff.views.answering import answering
@@ -32,14 +32,13 @@ def command(
     source = run or history.last()
     with contextlib.closing(folder.read(source)) as saved:
         read = [source, *saved.origin.files]
+        paths = check_targets({"export": export, "html": html, "json": json}, read)
         found = detail.examine(saved, saved.locate(node), sample)
         if export:
-            encode.write_npz(
-                check_target(export, read, "--export"), detail.tensors_of(saved, found.tensor, found.sample)
-            )
+            encode.write_npz(paths["export"], detail.tensors_of(saved, found.tensor, found.sample))
             found.notes.append(f"Its tensors are in {export}.")
         if html:
-            write_text(check_target(html, read, "--html"), page.render(saved))
+            write_text(paths["html"], page.render(saved))
             found.notes.append(f"The page is {html}.")
         answering(lambda _: found, view.show, json, everything, read)
     return 0

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,22 @@ def check_folder(target: Any, flag: str) -> Path:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{flag} {target} already holds something, and nothing is overwritten. Name a new folder.")
     return path
+
+
+def check_targets(targets: Mapping[str, Any], read: Iterable[Any]) -> dict[str, Path]:
+    """The places that were given, by the names of their flags. No two may be the same."""
+    read = list(read)
+    paths = {
+        name: check_folder(target, f"--{name}")
+        if name in ("save", "repro")
+        else check_target(target, read, f"--{name}")
+        for name, target in targets.items()
+        if target
+    }
+    for name, path in paths.items():
+        if others := [other for other in paths if other != name and paths[other].resolve() == path.resolve()]:
+            raise InputError(f"--{name} and --{others[0]} both name {path}. Give each a place of its own.")
+    return paths
 
 
 @contextlib.contextmanager

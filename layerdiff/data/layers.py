@@ -123,7 +123,7 @@ def read_layers(document: Any, where: str) -> list[EngineLayer]:
         layers.append(
             EngineLayer(
                 str(entry["Name"]),
-                str(entry.get("LayerType", "")),
+                str(entry.get("LayerType") or ""),
                 list(dict.fromkeys(nodes)),
                 _tensors(entry.get("Inputs")),
                 [tensor for key in ("Constants", "Weights") for tensor in _tensors(entry.get(key)) if tensor.size],

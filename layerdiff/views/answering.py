@@ -1,13 +1,12 @@
 """The course of every command that keeps no run."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from layerdiff.core.errors import InputError
 from layerdiff.core.progress import Progress
 from layerdiff.core.report import Answer
-from layerdiff.data.files import check_target, write_text
+from layerdiff.data.files import check_targets, head, write_text
 from layerdiff.views.progress import progress
 from layerdiff.views.screen import Screen
 
@@ -23,9 +22,10 @@ def answering(
     written: str | None = None,
 ) -> int:
     """Check the JSON's place, work, write, show, and give the exit code."""
-    target = check_target(json, read, "--json") if json else None
-    if target and written and target.resolve() == Path(written).expanduser().resolve():
-        raise InputError(f"--json and -o both name {written}. Give each a file of its own.")
+    target = check_targets({"json": json, "output": written}, read).get("json")
+    # A model's weight files are not known yet, and a report is no reason to lose one.
+    if target and target.is_file() and target.stat().st_size and not head(target).lstrip().startswith((b"{", b"[")):
+        raise InputError(f"--json {json} would overwrite a file that is no JSON. Choose another name.")
     with progress() as report_progress:
         report = work(report_progress)
     if target:

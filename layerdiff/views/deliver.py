@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +13,14 @@ from layerdiff.analysis.parallel import in_background
 from layerdiff.analysis.saved import folder
 from layerdiff.analysis.saved.origin import Origin
 from layerdiff.analysis.saved.run import Run
-from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress, silent
 from layerdiff.core.report import Report
 from layerdiff.data import history
-from layerdiff.data.files import check_folder, check_target, write_text
+from layerdiff.data.files import check_targets, write_text
 from layerdiff.graph.files import weight_files
 
 FILES = ("json", "html", "save")
-
-
-def _checked(targets: Mapping[str, Any], read: Iterable[Any]) -> dict[str, Path]:
-    read = list(read)
-    paths = {
-        name: check_folder(target, f"--{name}")
-        if name in ("save", "repro")
-        else check_target(target, read, f"--{name}")
-        for name, target in targets.items()
-        if target
-    }
-    for name, path in paths.items():
-        if others := [other for other in paths if other != name and paths[other].resolve() == path.resolve()]:
-            raise InputError(f"--{name} and --{others[0]} both name {path}. Give each a place of its own.")
-    return paths
 
 
 def deliver(
@@ -51,7 +35,7 @@ def deliver(
 ) -> Report:
     """`targets` holds the options in `FILES`. `keeping` adds the run to this folder's history."""
     targets = {**targets, "workaround": options.workaround, "repro": options.repro}
-    paths, budget = _checked(targets, [model, inputs, *options.files]), history.budget()
+    paths, budget = check_targets(targets, [model, inputs, *options.files]), history.budget()
     with contextlib.ExitStack() as stack:
         place = stack.enter_context(history.workplace()) if keeping else None
         parent = place if isinstance(place, Path) and history.has_room(place) else None
@@ -63,7 +47,7 @@ def deliver(
             for file in weight_files(each)
             if scratch not in file.parents
         ]
-        _checked(targets, weights)
+        check_targets(targets, weights)
         saving = keeping or "save" in paths
         origin = in_background(lambda: Origin.of(model, inputs, options, weights) if saving else Origin())
         report, evidence = analysis.compare(job, bisecting=bisecting)

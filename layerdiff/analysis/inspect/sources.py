@@ -20,7 +20,10 @@ from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
 
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "RNN", "GRU", "LSTM"}
-_WITHOUT_A_GPU = "Where the engine runs, `trtexec --exportLayerInfo=layers.json` writes a file that reads anywhere."
+_WITHOUT_A_GPU = (
+    "Where the engine runs, `trtexec --exportLayerInfo=layers.json` writes a file that reads anywhere. "
+    "Its model goes in --model."
+)
 
 
 @dataclass

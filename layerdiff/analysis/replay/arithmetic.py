@@ -162,8 +162,7 @@ class Explanation:
         if not self.stored:
             return None
         few = not varied(self.actual)
-        # Small whole numbers, or steps of a power of two, fit a narrow format in any arithmetic.
-        proven = self.actual.itemsize == 2 or not (few or self.stored[0] in storage(self.exact))
+        proven = self.actual.itemsize == 2 or not (few or self._fits_anyway(self.stored[0]))
         known = [fmt for fmt in self.stored if fmt.name in self.assumed.formats]
         for fmt in self.stored if proven else known:
             if judgement := self._in_narrow(fmt):
@@ -174,6 +173,14 @@ class Explanation:
                 if fmt not in known and self._fits(self.error, fmt.unit * self.spread):
                     return Judgement(coarse=True)
         return None
+
+    def _fits_anyway(self, fmt: Format) -> bool:
+        """Small whole numbers fit a narrow format in any arithmetic. So may a product, once TF32 has rounded its operands."""
+        if fmt in storage(self.exact):
+            return True
+        picking = fmt is FP16 and fmt.name not in self.assumed.formats and any(map(multiplies, self.replay.unit.nodes))
+        variants = (as_array(self.replay.variant(TF32, mode)[self.name]) for mode in ("even", "zero"))
+        return picking and any(fmt in storage(variant) for variant in variants)
 
     def _in_narrow(self, fmt: Format) -> Judgement | None:
         judgement = Judgement(arithmetic=fmt.name, coarse=True)
