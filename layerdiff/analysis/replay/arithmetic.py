@@ -175,7 +175,7 @@ class Explanation:
         return None
 
     def _fits_anyway(self, fmt: Format) -> bool:
-        """Small whole numbers fit a narrow format in any arithmetic. So may a product, once TF32 has rounded its operands."""
+        """Small whole numbers fit a narrow format in any arithmetic. So may a product of TF32-rounded operands."""
         if fmt in storage(self.exact):
             return True
         picking = fmt is FP16 and fmt.name not in self.assumed.formats and any(map(multiplies, self.replay.unit.nodes))
