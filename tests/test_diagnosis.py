@@ -143,7 +143,7 @@ def test_a_sum_that_a_gpu_computed_twice_is_no_fault():
 
 
 @pytest.mark.parametrize("whole", [False, True])
-def test_a_tf32_product_with_short_results_is_not_called_fp16(whole):
+def test_a_tf32_product_with_short_results_is_not_called_narrower(whole):
     b = Builder()
     weights = b.normal(16, 16, scale=9)
     model = b.model(b("MatMul", b.input("x", [16, 16]), np.rint(weights) if whole else weights))

@@ -178,9 +178,9 @@ class Explanation:
         """Small whole numbers fit a narrow format in any arithmetic. So may a product of TF32-rounded operands."""
         if fmt in storage(self.exact):
             return True
-        picking = fmt is FP16 and fmt.name not in self.assumed.formats and any(map(multiplies, self.replay.unit.nodes))
+        possible = fmt.name not in self.assumed.formats and any(map(multiplies, self.replay.unit.nodes))
         variants = (as_array(self.replay.variant(TF32, mode)[self.name]) for mode in ("even", "zero"))
-        return picking and any(fmt in storage(variant) for variant in variants)
+        return possible and any(fmt in storage(variant) for variant in variants)
 
     def _in_narrow(self, fmt: Format) -> Judgement | None:
         judgement = Judgement(arithmetic=fmt.name, coarse=True)
