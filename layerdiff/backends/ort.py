@@ -19,7 +19,12 @@ from layerdiff.graph.emulate import round_for_real
 from layerdiff.graph.model import Model
 from layerdiff.graph.retype import narrow_formats, retype
 
-LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
+LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
 PROVIDERS = {"ort:cuda": ["CUDA", "CPU"], "ort:tensorrt": ["Tensorrt", "CUDA", "CPU"]}
 # Rewrite rules run inside one transformer, whose log does not name them. Unknown names do no harm.
 _RULES = (
@@ -99,7 +104,7 @@ class OnnxRuntime:
             "model": mark.mark(prepared, marks, typed=False).SerializeToString(),
             "folder": str(prepared.folder),
             "providers": self.providers,
-            "level": switches.get("level", self.level),
+            "level": LEVELS[switches.get("level", self.level)],
             "disabled": switches.get("disabled", ()),
             "verbose": switches.get("verbose", False),
             "exact_integers": switches.get("exact_integers", False),

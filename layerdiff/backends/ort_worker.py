@@ -18,12 +18,6 @@ from layerdiff.data.store import Store, dtype_named
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
 
-LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
 Providers = Sequence[tuple[str, dict[str, str]]]
 _CPU: Providers = (("CPUExecutionProvider", {}),)
 # The types that NumPy lacks: ONNX Runtime's name, then ours, ONNX's number and the bits of one element.
@@ -49,14 +43,14 @@ def describe() -> dict[str, Any]:
 def _session(
     model: bytes,
     folder: str = "",
-    level: str = "none",
+    level: str = "ORT_DISABLE_ALL",
     disabled: Sequence[str] = (),
     providers: Providers = _CPU,
     verbose: bool = False,
     exact_integers: bool = False,
 ) -> Any:
     options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[level])
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     options.log_severity_level = 1 if verbose else 4
     options.enable_cpu_mem_arena = False  # an arena never gives back what a marked run took
     options.enable_mem_pattern = False

@@ -16,14 +16,14 @@ def name_passes(job: Job, report: Report, finding: Finding, is_right: Callable[.
     backend = job.candidate.backend
     assert isinstance(backend, OnnxRuntime)
     job.progress("Trying optimization levels")
-    levels = ["none", *LEVELS]
+    levels = list(LEVELS)
     failing = next((level for level in levels[:-1] if not is_right(level=level)), levels[-1])
     if failing == "none":
         report.steps.append("It fails with ONNX Runtime's optimizations off too, so the provider itself is at fault.")
         return
     finding.level = LEVELS[failing]
     report.steps.append(f"The lowest optimization level that fails is {finding.level}.")
-    lower = LEVELS.get(levels[levels.index(failing) - 1], "ORT_DISABLE_ALL")
+    lower = LEVELS[levels[levels.index(failing) - 1]]
     by_level = f"`options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{lower}`"
     finding.advice = f"Set {by_level}."
     job.progress("Switching passes off")
