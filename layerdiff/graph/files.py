@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import size
-from layerdiff.data.files import existing, head, replacing
+from layerdiff.data.files import check_target, existing, head, replacing
 from layerdiff.graph import weights, wire
 from layerdiff.graph.model import Model, graphs
 
@@ -133,6 +133,16 @@ def weight_bytes(model: Model) -> int:
     return sum(map(weights.nbytes, model.initializers.values()))
 
 
+def _data_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
+
+
+def check_output(path: Path, read: Sequence[Any]) -> None:
+    """Refuse an -o for which `save` could overwrite one of these files."""
+    for target in (path, _data_file(path)):
+        check_target(target, read, "-o")
+
+
 def save(model: Model, path: Path) -> None:
     """Write a model that stands alone: one file, or with `<name>.data` beside it when it is large."""
     proto = model.copy_proto()
@@ -140,7 +150,7 @@ def save(model: Model, path: Path) -> None:
         for tensor in filter(weights.is_external, proto.graph.initializer):
             weights.take_in(tensor, model.folder)
     else:
-        data = path.with_name(path.name + ".data")
+        data = _data_file(path)
         with replacing(data) as partial, open(partial, "wb") as file:
             for tensor in proto.graph.initializer:
                 weights.put_out(tensor, model.folder, file, data.name)

@@ -15,7 +15,6 @@ from layerdiff.core.errors import BackendError, InputError, RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.text import count, listing
-from layerdiff.data.files import check_target
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.graph import files
@@ -55,8 +54,8 @@ def check(source: str, target: Path | None, options: Options, progress: Progress
         runtime = stack.enter_context(contextlib.closing(OnnxRuntime("ort", options, scratch)))
         progress("Checking the model")
         model = files.load(source, scratch.new("model"))
-        for path in (target, target.with_name(f"{target.name}.data")) if target else ():
-            check_target(path, files.weight_files(model), "-o")
+        if target:
+            files.check_output(target, files.weight_files(model))
         report = Review(command="check", model=model.label, opset=model.opset, nodes=len(model.nodes))
         loaders: Loaders = {runtime.traits().side.title: runtime.load}
         if trt.installed():

@@ -19,7 +19,6 @@ from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.text import count, figure, percent
-from layerdiff.data.files import check_target
 from layerdiff.graph import files
 from layerdiff.graph.model import Model
 
@@ -32,8 +31,7 @@ def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progr
         model, inputs, dataclasses.replace(options, precision=None), progress, emulate=precision != "int8"
     ) as job:
         read = [*files.weight_files(job.model), *files.weight_files(job.candidate.model)]
-        for path in (target, target.with_name(f"{target.name}.data")):
-            check_target(path, read, "-o")
+        files.check_output(target, read)
         if precision == "int8" and not job.quantized:
             raise InputError("--precision int8 needs a float MODEL, and its quantized form as --candidate-model.")
         if isinstance(job.candidate.backend, Emulator):

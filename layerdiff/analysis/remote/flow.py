@@ -65,8 +65,7 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
         tensors = _chosen(model, choice)
         kit = _kit(source, model, samples, target, folder, options.precision)
         read = [source, inputs, *files.weight_files(model)]
-        for path in (target, target.with_name(f"{target.name}.data")):
-            check_target(path, read, "-o")
+        files.check_output(target, read)
         folder.mkdir(exist_ok=True)
         for name in ("inputs.json", "first.json", *kit.raw.values(), *kit.narrowed.values()):
             check_target(folder / name, read, "The inputs' file")
