@@ -10,7 +10,7 @@ from layerdiff import __version__
 from layerdiff.backends import trt
 from layerdiff.backends.ort import OnnxRuntime
 from layerdiff.backends.worker import Worker
-from layerdiff.core.answers import Checkup, Component
+from layerdiff.core.answers import Component, DoctorReport
 from layerdiff.core.errors import BackendError
 from layerdiff.core.hardware import fast_precisions, speed_sentence
 from layerdiff.core.options import Options
@@ -88,8 +88,8 @@ def _tensorrt(scratch: Scratch, has_gpu: bool) -> Iterator[Component]:
             )
 
 
-def examine(capability: str | None) -> Checkup:
-    report = Checkup(command="doctor")
+def examine(capability: str | None) -> DoctorReport:
+    report = DoctorReport(command="doctor")
     found = report.components
     if capability:
         report.fast_precisions = fast_precisions(capability)

@@ -6,7 +6,7 @@ from layerdiff.backends.emulate import emulated
 from layerdiff.core.errors import RunFailure
 from layerdiff.data.store import Store
 from layerdiff.graph.retype import narrow_formats
-from layerdiff.numerics.formats import is_wide
+from layerdiff.numerics.formats import is_unquantized_float
 
 
 def costs(evidence: Evidence) -> dict[str, float]:
@@ -15,7 +15,7 @@ def costs(evidence: Evidence) -> dict[str, float]:
     blind = not candidate.traits.live and all(name in job.model.outputs for name in evidence.totals)
     precisions = ["tf32", "fp16", "bf16"] if blind or candidate.backend.name == "engine" else [evidence.format.name]
     reference, found = final(job.reference), {}
-    names = [name for name in evidence.outputs if is_wide(reference.get(name))]
+    names = [name for name in evidence.outputs if is_unquantized_float(reference.get(name))]
     for precision in precisions if names else ():
         job.progress("Emulating the rounding")
         if results := outputs(job, precision):

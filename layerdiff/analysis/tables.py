@@ -6,7 +6,7 @@ import numpy as np
 
 from layerdiff.analysis.evidence import Evidence, final
 from layerdiff.core.report import Layer, Output, Place
-from layerdiff.graph.mark import QUANTIZERS
+from layerdiff.graph.operators import Trait
 from layerdiff.graph.origin import module_of, source_of
 from layerdiff.numerics import task
 from layerdiff.numerics.formats import is_float
@@ -43,8 +43,8 @@ def _arithmetic(evidence: Evidence, name: str) -> str | None:
     sweep = evidence.candidate
     model, judgement = sweep.model, sweep.judgements[name]
     node = model.producer[name]
-    if node.quantizing:
-        dtype = model.specs[name if node.op in QUANTIZERS else node.inputs[0]].dtype
+    if node.has(Trait.QUANTIZED):
+        dtype = model.specs[name if node.has(Trait.QUANTIZES) else node.inputs[0]].dtype
         if dtype is None or not any(kind in dtype.name for kind in ("int8", "float8")):
             return None
         return "fp8" if is_float(np.zeros((), dtype)) else "int8"

@@ -14,7 +14,7 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.data.store import Store
 from layerdiff.graph.cut import cut, sources, with_dials
 from layerdiff.graph.model import Model
-from layerdiff.numerics.formats import Array, is_wide, widen
+from layerdiff.numerics.formats import Array, is_unquantized_float, widen
 from layerdiff.numerics.stats import Tally, gap
 
 Effect = dict[str, Tally]  # for each output that was reached: the run with the error against the run without
@@ -141,7 +141,7 @@ def weigh(sweep: Sweep, names: Sequence[str], *, event_only: bool = False) -> di
         actual = sweep.units[name].store.get(name, judgement.sample)
         if name not in job.model.producer:
             continue
-        if is_wide(actual) and not judgement.reason:
+        if is_unquantized_float(actual) and not judgement.reason:
             floats.setdefault(judgement.sample, []).append(name)
         elif (effect := effect_of_values(job, {name: actual}, judgement.sample)) is not None:
             found[name] = effect

@@ -15,7 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import listing
-from layerdiff.data.capture import Capture, Step
+from layerdiff.data.capture import Capture, Instability, Step
 from layerdiff.numerics.formats import Array
 
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<")
@@ -42,6 +42,8 @@ def _line() -> str | None:
 
 
 class Recorder(TorchDispatchMode):
+    """Sees each operator of one pass. It hands the results to `keep`, and their story to `capture`."""
+
     def __init__(
         self, module: Any, weights: Mapping[str, Any], feeds: Mapping[str, Any], keep: Callable[[str, Array], None]
     ) -> None:
@@ -83,7 +85,7 @@ class Recorder(TorchDispatchMode):
             if (named.get("training") and named.get("running_mean") is not None) or (
                 op.startswith(("bernoulli", "native_dropout")) and step.module in self.capture.training
             ):
-                step.unstable = "training"
+                step.unstable = Instability.TRAINING
         return result
 
     def _record(self, op: str, tensor: Any, parents: list[str], weights: list[str]) -> Step:
@@ -175,7 +177,7 @@ class Recorder(TorchDispatchMode):
         owners = {name.rpartition(".")[0] for name in changed}
         for step in self.capture.steps.values():
             if step.unstable is None and (step.module in owners or not changed.isdisjoint(step.weights)):
-                step.unstable = "training" if step.module in self.capture.training else "state"
+                step.unstable = Instability.TRAINING if step.module in self.capture.training else Instability.STATE
 
     def mark_unrepeatable(self, again: "Recorder") -> None:
         """Mark the steps that came out otherwise in a second pass, though their operands did not."""
@@ -186,7 +188,7 @@ class Recorder(TorchDispatchMode):
                 differing.add(key)
             elif not math.isnan(one) and not math.isclose(one, other, rel_tol=1e-6):
                 differing.add(key)
-                step.unstable = "random"
+                step.unstable = Instability.RANDOM
 
 
 def _line_of(stack_trace: str) -> str | None:

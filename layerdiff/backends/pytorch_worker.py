@@ -48,7 +48,7 @@ def _from_file(file: str, function: str) -> Any:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"{file}:{function} raised {type(error).__name__}: {error}. Mend it there.") from None
+        raise InputError(f"{file}:{function} raised {type(error).__name__}: {error}. Fix it there.") from None
     if not isinstance(found, torch.nn.Module | torch.export.ExportedProgram):
         raise InputError(f"{file}:{function} returned a {type(found).__name__}. Return the torch.nn.Module.")
     return found
@@ -84,7 +84,7 @@ def weights(source: Any, names: Sequence[str], target: Path) -> None:
 
 
 @contextlib.contextmanager
-def _plainly(module: Any) -> Iterator[None]:
+def _exact_inference(module: Any) -> Iterator[None]:
     """No gradients, no TF32 and no fused attention; and a copy of each buffer, since training changes them."""
     backends = torch.backends
     saved = backends.mha.get_fastpath_enabled(), backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32
@@ -141,7 +141,7 @@ def _forward(module: Any, exported: bool, sample: Mapping[str, Any], keep: Any) 
         for name, value in sample.items()
     }
     before = dict(module.named_buffers())
-    with _plainly(module):
+    with _exact_inference(module):
         recorder = Recorder(module, _tensors(module), feeds, keep)
         result = recorder.interpret() if exported else recorder.watch(lambda: _call(module, feeds))
         recorder.finish(_named_outputs(result))

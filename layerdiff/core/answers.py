@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 
 from layerdiff.core.report import Answer, Element, Layer, Side
+from layerdiff.core.vocabulary import LayerRole, Precision, Role
 
 
 @dataclass
 class Component:
+    """One thing that `doctor` looked at, with the command that fixes it if there is one."""
+
     name: str
     state: str
     ok: bool
@@ -14,22 +17,28 @@ class Component:
 
 
 @dataclass(kw_only=True)
-class Checkup(Answer):
+class DoctorReport(Answer):
+    """The answer of `doctor`."""
+
     components: list[Component] = field(default_factory=list)
     fast_precisions: list[str] | None = None
 
 
 @dataclass
 class Kept:
+    """A node that `fix` left in FP32, or a quantizer that it took out."""
+
     node: str
     op: str
     reason: str
-    ran_in: str | None = None
+    ran_in: Precision | None = None
 
 
 @dataclass(kw_only=True)
-class Cure(Answer):
-    precision: str
+class FixReport(Answer):
+    """The answer of `fix`. `output` is set only if that file was verified and written."""
+
+    precision: Precision
     candidate: Side
     setup: list[str] = field(default_factory=list)
     output: str | None = None
@@ -46,42 +55,46 @@ class Cure(Answer):
 
 
 @dataclass
-class Kernel:
-    """A layer of an engine."""
+class InspectedLayer:
+    """A layer of an engine. `precision` is the type of its operands, or `unknown`."""
 
     name: str
     nodes: list[str]
     precision: str
     tf32_possible: bool
     kind: str
-    role: str
+    role: LayerRole
     multiply_accumulates: int | None = None
     time_ms: float | None = None
 
 
 @dataclass(kw_only=True)
-class Makeup:
+class EngineSummary:
     """One engine. The shares are of its compute layers, opaque ones included."""
 
     engine: str = ""
-    precision: str | None = None
+    precision: Precision | None = None
     layer_shares: dict[str, float] = field(default_factory=dict)
     work_shares: dict[str, float] = field(default_factory=dict)
     fallbacks: list[str] = field(default_factory=list)
     reformats: int = 0
     casts: int = 0
     latency_ms: float | None = None
-    layers: list[Kernel] = field(default_factory=list)
+    layers: list[InspectedLayer] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
-class Inspection(Makeup, Answer):
-    other: Makeup | None = None
+class InspectReport(EngineSummary, Answer):
+    """The answer of `inspect`: the first engine's summary, and under `other` the second's."""
+
+    other: EngineSummary | None = None
     fast_precisions: list[str] | None = None
 
 
 @dataclass(kw_only=True)
-class Marking(Answer):
+class MarkReport(Answer):
+    """The answer of `mark`. `commands` holds shell lines under their headings."""
+
     output: str
     inputs: str
     tensors: list[str]
@@ -90,6 +103,8 @@ class Marking(Answer):
 
 @dataclass
 class Operand:
+    """A tensor that the shown node reads or writes."""
+
     name: str
     producer: str | None
     consumers: list[str]
@@ -115,7 +130,7 @@ class Detail(Answer):
     outputs: list[Operand] = field(default_factory=list)
     stretch: list[str] = field(default_factory=list)
     fits: dict[str, float] = field(default_factory=dict)
-    side: str = "candidate"
+    side: Role = Role.CANDIDATE
     against: str = "replay"
     worst: list[Element] = field(default_factory=list)
     histogram: dict[str, int] = field(default_factory=dict)
@@ -124,7 +139,9 @@ class Detail(Answer):
 
 
 @dataclass(kw_only=True)
-class Review(Answer):
+class CheckReport(Answer):
+    """The answer of `check`."""
+
     opset: int
     nodes: int
     runtimes: list[str] = field(default_factory=list)

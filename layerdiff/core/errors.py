@@ -2,6 +2,8 @@
 
 import errno
 
+from layerdiff.core.vocabulary import Word
+
 
 class LayerdiffError(Exception):
     """Base of every error that layerdiff raises on purpose."""
@@ -25,10 +27,18 @@ class BackendError(LayerdiffError):
     exit_code = 3
 
 
-class RunFailure(BackendError):
-    """A runtime that is present refused a model, crashed on it or hung."""
+class Failure(Word):
+    """How a run went wrong."""
 
-    def __init__(self, message: str, kind: str = "refused", words: str = "") -> None:
+    REFUSED = "refused"
+    CRASHED = "crashed"
+    HUNG = "hung"
+
+
+class RunFailure(BackendError):
+    """A runtime that is present refused a model, crashed on it or hung. `words` are its own last ones."""
+
+    def __init__(self, message: str, kind: Failure = Failure.REFUSED, words: str = "") -> None:
         super().__init__(message)
         self.kind = kind
         self.words = words

@@ -28,4 +28,4 @@ def speed_sentence(capability: str) -> str:
     sentence = (
         f"Compute capability {capability} runs {listing([name.upper() for name in fast], 6) or 'only FP32'} fast."
     )
-    return sentence + (f" It has no fast {listing(slow, 6).replace(' and ', ' or ')}." if slow else "")
+    return sentence + (f" It has no fast {listing(slow, 6, 'or')}." if slow else "")

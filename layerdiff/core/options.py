@@ -9,19 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from layerdiff.core.errors import InputError
+from layerdiff.core.vocabulary import Precision
 
-PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
-DEFAULT_TOLERANCE = 1e-5
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")  # the choices of --precision
+DEFAULT_TOLERANCE = 1e-5  # Polygraphy's, so that the first divergence is the one that it reports
+_SIZES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 Shapes = dict[str, tuple[int, ...]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Options:
+    """What the user asked for, under the flags' names. Once made, each value is checked and in its parsed form."""
+
     candidate: Any = None
     reference: Any = None
     candidate_model: Any = None
     candidate_plain: Any = None
-    precision: str | None = None
+    precision: Precision | None = None
     atol: float | None = None
     rtol: float | None = None
     max_error: float = 0.02
@@ -51,12 +55,17 @@ class Options:
         for name in ("timeout", "samples", "max_builds"):
             if not 0 < getattr(self, name) < 1e9:
                 raise InputError(f"{_flag(name)} is {getattr(self, name)}. Give a number above 0 and below 1e9.")
+        parsed: dict[str, Any] = {
+            "precision": Precision(self.precision) if self.precision else None,
+            "workspace": parse_size(self.workspace, "--workspace"),
+            "memory": parse_size(self.memory, "--memory"),
+            "allow": _strings(self.allow),
+            "plugins": _strings(self.plugins),
+        }
         for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
-            setattr(self, name, parse_shapes(getattr(self, name), _flag(name)))
-        self.workspace = parse_size(self.workspace, "--workspace")
-        self.memory = parse_size(self.memory, "--memory")
-        self.allow = _strings(self.allow)
-        self.plugins = _strings(self.plugins)
+            parsed[name] = parse_shapes(getattr(self, name), _flag(name))
+        for name, value in parsed.items():
+            object.__setattr__(self, name, value)  # the one moment at which a frozen dataclass may be written
 
     @property
     def files(self) -> list[Any]:
@@ -83,7 +92,7 @@ def parse_size(value: str | int | None, flag: str) -> int | None:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMGT]?)(?:i?B)?", str(value).strip(), re.IGNORECASE)
     if not match or not float(match[1]):
         raise InputError(f'{flag} "{value}" is not a size. Write it like 512M or 4G.')
-    return int(float(match[1]) * 1024 ** " KMGT".index(match[2].upper() or " "))
+    return int(float(match[1]) * _SIZES[match[2].upper()])
 
 
 def parse_shapes(value: Mapping[str, Sequence[int]] | Sequence[str] | str | None, flag: str) -> Shapes:

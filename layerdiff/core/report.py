@@ -1,32 +1,49 @@
-"""What the commands answer. Field names are the JSON's keys; docs/report.md describes them."""
+"""What the commands answer. Field names are public, as attributes and as the JSON's keys: see docs/report.md."""
 
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from layerdiff.core.serial import encode
+from layerdiff.core.vocabulary import Cause, Precision, QuantizerKind, Role, Verdict
 
 SCHEMA = 1
-_EXIT_CODES = {"diverged": 1, "failed": 1, "unusable": 3, "inconclusive": 4}
+_EXIT_CODES = {
+    Verdict.MATCH: 0,
+    Verdict.ROUNDING: 0,
+    Verdict.OK: 0,
+    Verdict.FIXED: 0,
+    Verdict.REPAIRED: 0,
+    Verdict.DIVERGED: 1,
+    Verdict.FAILED: 1,
+    Verdict.UNUSABLE: 3,
+    Verdict.INCONCLUSIVE: 4,
+}
 
 
 @dataclass
 class Side:
+    """What ran on one side. `backend` is the name that selects it; `title` is for people only."""
+
     backend: str
     title: str = ""
     version: str | None = None
     device: str | None = None
-    precision: str | None = None
+    precision: Precision | None = None
 
 
 @dataclass
 class Tolerance:
+    """Polygraphy's rule: an element passes within max(atol, rtol * |reference|)."""
+
     atol: float
     rtol: float
 
 
 @dataclass
 class Element:
+    """One position in a tensor, with both sides' values there."""
+
     sample: int
     index: list[int]
     candidate: float
@@ -53,12 +70,14 @@ class Difference:
 
 @dataclass
 class Layer(Difference):
+    """An observed tensor of the marked run. Its own error is its node's; the rest came in with the operands."""
+
     node: str
     op: str
     tensor: str
     own_error: float | None = None
     inherited_error: float | None = None
-    arithmetic: str | None = None
+    arithmetic: Precision | None = None
     arithmetic_detail: str | None = None
     steps: float | None = None
     module: str | None = None
@@ -67,6 +86,8 @@ class Layer(Difference):
 
 @dataclass
 class Output(Difference):
+    """An output of the model as it ships: from the unmarked run, where there is one."""
+
     name: str
     marked_rel_l2: float | None = None
     top1_agreement: float | None = None
@@ -75,6 +96,8 @@ class Output(Difference):
 
 @dataclass
 class Place:
+    """A node, and one tensor that it writes."""
+
     node: str
     op: str
     tensor: str
@@ -82,12 +105,14 @@ class Place:
 
 @dataclass
 class Finding:
-    cause: str
+    """One root cause in words. `nodes` is empty where none can be named."""
+
+    cause: Cause
     nodes: list[str]
     message: str
     advice: str = ""
     passes: list[str] = field(default_factory=list)
-    side: str = "candidate"
+    side: Role = Role.CANDIDATE
     share: float | None = None
     tensor: str | None = None
     sample: int = 0
@@ -100,9 +125,11 @@ class Finding:
 
 @dataclass
 class Quantizer:
+    """What one quantizer does to its tensor, and in `cost` what it alone does to the outputs."""
+
     node: str
     tensor: str
-    kind: str
+    kind: QuantizerKind
     format: str
     snr_db: float
     clipped: float
@@ -112,6 +139,8 @@ class Quantizer:
 
 @dataclass
 class Pairing:
+    """A PyTorch reference's leaf modules: those with ONNX tensors, those folded into a batch norm, the rest."""
+
     modules: dict[str, list[str]] = field(default_factory=dict)
     folded: dict[str, str] = field(default_factory=dict)
     unpaired: list[str] = field(default_factory=list)
@@ -119,6 +148,8 @@ class Pairing:
 
 @dataclass
 class Reproducer:
+    """A folder with a small model that shows a finding. `verified` holds only if `command` was seen to fail."""
+
     path: str
     nodes: list[str]
     command: str
@@ -132,14 +163,15 @@ class Answer:
     schema: int = SCHEMA
     command: str
     model: str = ""
-    verdict: str = "inconclusive"
+    verdict: Verdict = Verdict.INCONCLUSIVE
     summary: str = ""
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
     def exit_code(self) -> int:
-        return _EXIT_CODES.get(self.verdict, 0)
+        """A verdict that this version does not know is no pass."""
+        return _EXIT_CODES.get(self.verdict, _EXIT_CODES[Verdict.INCONCLUSIVE])
 
     def to_dict(self) -> dict[str, Any]:
         return encode(self)

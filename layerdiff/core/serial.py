@@ -5,11 +5,14 @@ import functools
 import math
 import types
 import typing
+from enum import Enum
 from typing import Any
 
 
 def encode(value: Any) -> Any:
-    """Plain data in which NaN and the infinities are strings."""
+    """Plain data in which enums, NaN and the infinities are strings."""
+    if isinstance(value, Enum):
+        return value.value
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -17,7 +20,7 @@ def encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return {name: encode(item) for name, item in vars(value).items()}
     if isinstance(value, dict):
-        return {key: encode(item) for key, item in value.items()}
+        return {encode(key): encode(item) for key, item in value.items()}
     return [encode(item) for item in value]
 
 
@@ -25,7 +28,7 @@ _hints = functools.cache(typing.get_type_hints)
 
 
 def decode(kind: Any, value: Any) -> Any:
-    """The inverse of `encode`. Absent fields take their defaults, so a format may gain fields."""
+    """The inverse of `encode`. A schema may grow, so absent fields take their defaults and unknown words stay text."""
     if value is None:
         return None
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
@@ -37,4 +40,6 @@ def decode(kind: Any, value: Any) -> Any:
         return {key: decode(arguments[1], item) for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return kind(**{name: decode(hint, value[name]) for name, hint in _hints(kind).items() if name in value})
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return next((member for member in kind if member.value == value), value)
     return float(value) if kind is float and isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""Small pieces of wording that findings, errors and views share."""
+"""Small pieces of wording that errors, findings and views share."""
 
 import difflib
 import math
@@ -16,20 +16,35 @@ def printable(text: str, *, lines: bool = False) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {plural(noun, number)}"
 
 
-def listing(names: Iterable[str], limit: int = 4) -> str:
+def listing(names: Iterable[str], limit: int = 4, last: str = "and") -> str:
     items = list(names)
     if len(items) > limit:
         return f"{', '.join(items[:limit])} and {len(items) - limit:,} more"
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def quoted(names: Iterable[str], limit: int = 3) -> str:
+    return listing((f'"{name}"' for name in names), limit)
+
+
+def plural(noun: str, number: float) -> str:
+    return noun if number == 1 else f"{noun}s"
+
+
+def capitalized(text: str) -> str:
+    """With a capital first letter, and the others as they are."""
+    return text[:1].upper() + text[1:]
 
 
 def figure(value: float | None) -> str:
     if value is None:
         return "-"
-    return "0" if value == 0 else f"{value:.1e}" if math.isfinite(value) else str(value)
+    if value == 0:
+        return "0"
+    return f"{value:.1e}" if math.isfinite(value) else str(value)
 
 
 def percent(share: float) -> str:

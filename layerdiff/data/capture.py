@@ -3,7 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from layerdiff.core.vocabulary import Word
 from layerdiff.data.store import Store
+
+
+class Instability(Word):
+    """Why another pass may give something else."""
+
+    TRAINING = "training"
+    STATE = "state"  # the module changes its own buffers
+    RANDOM = "random"
 
 
 @dataclass
@@ -17,7 +26,7 @@ class Step:
     parents: list[str]
     weights: list[str]  # the parameters and buffers that it read
     settings: dict[str, Any] = field(default_factory=dict)  # a quantizer's grid, a batch norm's epsilon
-    unstable: str | None = None  # why another pass may give something else: training, state or random
+    unstable: Instability | None = None
     decided_at: str | None = None  # the line at which Python last read a value that depends on the inputs
 
     @property
@@ -27,13 +36,15 @@ class Step:
 
 @dataclass
 class Capture:
+    """One forward pass: its steps by key, in the order in which they ran."""
+
     steps: dict[str, Step] = field(default_factory=dict)
     leaves: dict[str, list[str]] = field(default_factory=dict)  # what each leaf module computed, over its calls
     outputs: list[tuple[str, str]] = field(default_factory=list)  # the name that the module gave it, if any, and key
     training: set[str] = field(default_factory=set)  # modules in training mode
 
 
-@dataclass
+@dataclass(frozen=True)
 class Paired:
     """One sample's capture, tied to an ONNX model."""
 

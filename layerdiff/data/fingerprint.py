@@ -2,13 +2,23 @@
 
 import zlib
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 _READ_UP_TO = 1 << 25  # bytes; for more, the time of the last change must do
 
 
+class FileChange(Enum):
+    """How a file differs from its fingerprint."""
+
+    CHANGED = auto()
+    GONE = auto()
+
+
 @dataclass
 class Fingerprint:
+    """A file's or a folder's size, time of last change and, if it is small, checksum."""
+
     size: int
     modified: int
     checksum: int | None = None
@@ -27,7 +37,7 @@ class Fingerprint:
                         found.checksum = zlib.crc32(block, found.checksum)
         return found
 
-    def change(self, path: Path) -> str | None:
+    def change(self, path: Path) -> FileChange | None:
         try:
             now = Fingerprint.of(path, reading=False)
             same = now.size == self.size and (
@@ -36,5 +46,5 @@ class Fingerprint:
                 else Fingerprint.of(path).checksum == self.checksum
             )
         except OSError:
-            return "is not here"
-        return None if same else "has changed"
+            return FileChange.GONE
+        return None if same else FileChange.CHANGED

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from layerdiff.core.errors import InputError
+from layerdiff.core.vocabulary import LayerRole
 
 # In order: the first pattern that a type's spelling or its prose matches.
 _TYPES = (
@@ -24,15 +25,15 @@ _TYPES = (
 
 # In order: the first pattern that a layer's kind matches. A kernel that TensorRT generated tells more by its name.
 _ROLES = (
-    ("opaque", r"^$|myelin|foreign|plugin"),
-    ("reformat", r"reformat|^copy$"),
-    ("cast", r"^cast$"),
-    ("compute", r"conv(?!er)|correlation|gemm|matmul|matrix_?multiply|fully_?connected|attention|einsum|rnn"),
+    (LayerRole.OPAQUE, r"^$|myelin|foreign|plugin"),
+    (LayerRole.REFORMAT, r"reformat|^copy$"),
+    (LayerRole.CAST, r"^cast$"),
+    (LayerRole.COMPUTE, r"conv(?!er)|correlation|gemm|matmul|matrix_?multiply|fully_?connected|attention|einsum|rnn"),
 )
 _GENERATED = (
-    ("compute", r"_gemm_|mha|^__my[a-z]\d*_(?:[A-Z][a-z]*)*?(?:Corr|Conv|Deco|Fc)(?![a-z])"),
-    ("cast", r"^__my[a-z]\d*_(?:Move|Tran|Resh)*Cast(?:Move|Tran|Resh|Cast)*_"),
-    ("reformat", r"^__my[a-z]\d*_(?:Move|Tran)+_"),
+    (LayerRole.COMPUTE, r"_gemm_|mha|^__my[a-z]\d*_(?:[A-Z][a-z]*)*?(?:Corr|Conv|Deco|Fc)(?![a-z])"),
+    (LayerRole.CAST, r"^__my[a-z]\d*_(?:Move|Tran|Resh)*Cast(?:Move|Tran|Resh|Cast)*_"),
+    (LayerRole.REFORMAT, r"^__my[a-z]\d*_(?:Move|Tran)+_"),
 )
 _OPERANDS = ("fp32", "fp16", "bf16", "fp8", "fp4", "int8")
 UNKNOWN = "unknown"
@@ -40,6 +41,8 @@ UNKNOWN = "unknown"
 
 @dataclass
 class EngineTensor:
+    """A tensor at a layer's edge, or one of its weights. `size` counts elements."""
+
     name: str
     type: str | None
     size: int
@@ -47,6 +50,8 @@ class EngineTensor:
 
 @dataclass
 class EngineLayer:
+    """One layer as an engine describes it. It may stand for several ONNX nodes, or for part of one."""
+
     name: str
     kind: str  # empty where the engine was built without details
     nodes: list[str]
@@ -57,29 +62,28 @@ class EngineLayer:
     listed: bool  # the engine lists its nodes; else they are read from its name
 
     @property
-    def role(self) -> str:
-        """compute (a convolution or a matrix product), reformat, cast, opaque or other."""
+    def role(self) -> LayerRole:
         found = (role for role, pattern in _ROLES if re.search(pattern, self.kind, re.IGNORECASE))
         generated = (role for role, pattern in _GENERATED if re.search(pattern, self.name))
-        return next(found, None) or next(generated, "other")
+        return next(found, None) or next(generated, LayerRole.OTHER)
 
     @property
     def precision(self) -> str:
         """The type of its operands. That of its result says nothing: an INT8 product may give floats."""
         types = [each.type for each in self.inputs if each.type in _OPERANDS]
-        if self.role == "opaque" or not self.inputs:
+        if self.role is LayerRole.OPAQUE or not self.inputs:
             return UNKNOWN
         if not types:
             return self.inputs[0].type or UNKNOWN
         weights = max(self.weights, key=lambda each: each.size, default=None)
         floats = {types[0], weights.type if weights and weights.size > 1 else types[0]} & {"fp32", "fp16", "bf16"}
         # A fused layer may cast its input before it multiplies.
-        return UNKNOWN if self.role == "compute" and "fusion" in self.kind and len(floats) > 1 else types[0]
+        return UNKNOWN if self.role is LayerRole.COMPUTE and "fusion" in self.kind and len(floats) > 1 else types[0]
 
     @property
     def tf32_possible(self) -> bool:
         plain_kernel = re.search(r"ffma|sgemm|scudnn|simt", self.tactic) and "tf32" not in self.tactic
-        return self.role == "compute" and self.precision == "fp32" and not plain_kernel
+        return self.role is LayerRole.COMPUTE and self.precision == "fp32" and not plain_kernel
 
 
 def _type(text: Any) -> str | None:

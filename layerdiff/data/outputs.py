@@ -25,12 +25,16 @@ _RAW_TYPES |= {name: name for name in ("bfloat16", "int8", "uint8", "int32", "in
 
 @dataclass
 class SavedOutputs:
+    """A file's tensors, the Polygraphy runner that it names, and the relative error of writing them down."""
+
     store: Store
     runner: str | None
     resolution: float
 
 
 class _Reader:
+    """Yields a file's samples, and notes on the way what the file says of its origin."""
+
     def __init__(self, specs: Callable[[], Mapping[str, Spec]], side: str) -> None:
         self.specs, self.side = specs, side
         self.runner: str | None = None

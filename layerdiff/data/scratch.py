@@ -7,6 +7,8 @@ from pathlib import Path
 
 
 class Scratch:
+    """A temporary folder that hands out unused paths. Closing it removes them all."""
+
     def __init__(self, parent: Path | None = None) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="layerdiff-", dir=parent)).resolve()
         self._numbers = itertools.count()

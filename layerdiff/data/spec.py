@@ -10,6 +10,8 @@ from layerdiff.core.text import dims
 
 @dataclass(frozen=True)
 class Spec:
+    """A tensor's name, type and shape. An axis is a size, a symbol, or None where nothing is known."""
+
     name: str
     dtype: np.dtype[Any] | None  # None where it is unknown, or no tensor
     shape: tuple[int | str | None, ...] | None

@@ -8,10 +8,9 @@ from onnx import NodeProto, helper, numpy_helper
 
 from layerdiff.graph.edit import copy_of, with_nodes
 from layerdiff.graph.model import Model, captured
+from layerdiff.graph.operators import Trait
 from layerdiff.graph.retype import ELEMENT_TYPES, convertible, format_of
 from layerdiff.numerics.formats import FP32, TF32
-
-PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
 
 
 def round_for_real(model: Model) -> Model:
@@ -70,7 +69,7 @@ def round_products(model: Model) -> Model:
 
     for node in model.nodes:
         proto = copy_of(node.proto)
-        for index, name in enumerate(node.inputs[:2] if node.standard and node.op in PRODUCTS else ()):
+        for index, name in enumerate(node.inputs[:2] if node.standard and node.has(Trait.PRODUCT) else ()):
             if format_of(model, name) == "fp32":
                 if name not in rounded:
                     scaled = step("Mul", name, splitter.name)

@@ -12,8 +12,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from layerdiff.graph.model import Model
-
-QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear"}
+from layerdiff.graph.operators import Trait
 
 
 def mark(model: Model, tensors: Iterable[str], *, typed: bool) -> onnx.ModelProto:
@@ -71,7 +70,7 @@ def markable_in_tensorrt(model: Model, *, safe: bool = False) -> list[str]:
         if name in outputs
         or (
             name not in model.static
-            and model.producer[name].op not in QUANTIZERS
+            and not model.producer[name].has(Trait.QUANTIZES)
             and _likely_type(model, name).name in kinds
         )
     ]

@@ -13,9 +13,8 @@ from onnx import helper, numpy_helper
 from layerdiff.core.errors import InputError
 from layerdiff.data.spec import Spec
 from layerdiff.graph import weights
+from layerdiff.graph.operators import Trait, traits_of
 from layerdiff.numerics.formats import Array
-
-RANDOM_OPS = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -83,14 +82,9 @@ class Node:
 
         return {item.name: plain(helper.get_attribute_value(item)) for item in self.proto.attribute if item.type}
 
-    @property
-    def quantizing(self) -> bool:
-        """Whether it reads or writes quantized codes."""
-        return (
-            "uantize" in self.op
-            or self.op.startswith("QLinear")
-            or self.op in ("QGemm", "MatMulInteger", "ConvInteger")
-        )
+    def has(self, *traits: Trait) -> bool:
+        """Whether its operator has any of these traits."""
+        return not traits_of(self.op).isdisjoint(traits)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -188,7 +182,7 @@ class Model:
         """Tensors that depend on no input's values: weights, shapes, and what is computed from them."""
         names = set(self.initializers)
         for node in self.nodes:
-            if node.op in ("Shape", "Size") or (node.op not in RANDOM_OPS and names.issuperset(node.reads)):
+            if node.has(Trait.READS_SHAPE) or (not node.has(Trait.RANDOM) and names.issuperset(node.reads)):
                 names.update(node.writes)
         return names
 
@@ -236,9 +230,7 @@ class Model:
     @cached_property
     def ranked(self) -> set[str]:
         """The tensors whose rows a near-tie can put in another order."""
-        return self.reach(
-            name for node in self.nodes if node.op in ("TopK", "NonMaxSuppression") for name in node.writes
-        )
+        return self.reach(name for node in self.nodes if node.has(Trait.REORDERS) for name in node.writes)
 
     def namer(self) -> Callable[[str], str]:
         """A source of names that nothing in this model has."""

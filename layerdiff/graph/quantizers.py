@@ -6,20 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from layerdiff.graph.lower import Lowered
-from layerdiff.graph.mark import QUANTIZERS
 from layerdiff.graph.model import Model, Node
-from layerdiff.numerics.formats import Array, is_wide
+from layerdiff.graph.operators import Trait
+from layerdiff.numerics.formats import Array, is_unquantized_float
 from layerdiff.numerics.quantize import Grid
 
-# These move codes about without reading them, so a quantizer reaches through them.
-_MOVING = {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "MaxPool", "Gather", "Slice", "Split", "Resize"}
-_MOVING |= {"Identity", "Pad", "Cast"}
-_CLAMPS = {"Relu", "Clip"}
 _SUFFIX = re.compile(r"((_Transposed)?_quantized|_DQ_Q4|_QuantizeLinear_(Input|Output))_*$")
 
 
 def is_quantized(model: Model) -> bool:
-    return any(node.quantizing or node.op == "MatMulNBits" for node in model.nodes)
+    return any(node.has(Trait.QUANTIZED) or node.op == "MatMulNBits" for node in model.nodes)
 
 
 @dataclass
@@ -65,10 +61,10 @@ def find_sites(lowered: Lowered, original: Model) -> tuple[list[Site], list[Site
     model, sites = lowered.model, dict[str, Site]()
     for reader in (node for node in model.nodes if node.op == "DequantizeLinear"):
         codes, moving = reader.inputs[0], []
-        while (node := model.producer.get(codes)) and node.op in _MOVING:
+        while (node := model.producer.get(codes)) and node.has(Trait.CARRIES_CODES):
             moving.append(node)
             codes = node.inputs[0]
-        quantize = node if node and node.op in QUANTIZERS else None
+        quantize = node if node and node.has(Trait.QUANTIZES) else None
         if quantize or codes in model.initializers or (node and node.op == "Constant"):
             site = sites.setdefault(codes, Site(codes, quantize))
             site.readers.append(reader)
@@ -92,9 +88,14 @@ def _place(site: Site, lowered: Lowered, original: Model) -> bool:
     before, here = original.producer.get(site.tensor), model.producer.get(source)
     after = original.consumers.get(site.tensor, [])
     readers = {user.op for reader in site.readers for user in model.consumers.get(reader.outputs[0], ())}
-    if before and here and before.op in _CLAMPS and here.op not in (before.op, "DequantizeLinear"):
+    if before and here and before.has(Trait.CLAMPS) and here.op not in (before.op, "DequantizeLinear"):
         site.folded = before
-    elif len(after) == 1 and after[0].op in _CLAMPS - readers and after[0].outputs[0] not in model.producer:
+    elif (
+        len(after) == 1
+        and after[0].has(Trait.CLAMPS)
+        and after[0].op not in readers
+        and after[0].outputs[0] not in model.producer
+    ):
         site.folded = after[0]
     if site.folded and any(original.value(name) is None for name in site.folded.reads[1:]):
         site.folded = None
@@ -114,7 +115,7 @@ def _place_weights(site: Site, model: Model, original: Model) -> bool:
             names.append(twin.inputs[user.inputs.index(result)])
     for name in names:
         values = original.value(name)
-        if values is None or not is_wide(values):
+        if values is None or not is_unquantized_float(values):
             continue
         # A Gemm that became a MatMul has its weights transposed, which a square shape does not show.
         forms = [

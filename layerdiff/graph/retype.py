@@ -12,20 +12,12 @@ from layerdiff.graph import weights
 from layerdiff.graph.edit import copy_of
 from layerdiff.graph.files import relocate
 from layerdiff.graph.model import Model, Node, captured, subgraphs
+from layerdiff.graph.operators import Trait, traits_of
 from layerdiff.numerics.formats import DTYPES, FORMATS, FP32, round_to
 
 ELEMENT_TYPES = {"fp32": TensorProto.FLOAT, "fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 _FORMAT_OF = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _SCHEMA_TYPES = {"fp32": "tensor(float)", "fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
-# Their types are tied to something that must not change: a scale, a bit pattern, a sequence or an attribute.
-_FIXED = {
-    *("QuantizeLinear", "DequantizeLinear", "QLinearMatMul", "BitCast", "EyeLike", "Bernoulli", "Multinomial"),
-    *("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Range", "MelWeightMatrix"),
-    *("BlackmanWindow", "HannWindow", "HammingWindow"),
-}
-_NO_BF16 = {"RNN", "GRU", "LSTM", "HardSwish", "ConvTranspose"}  # ONNX allows it, but TensorRT does not
-_MOVING = {"Identity", "Transpose", "Reshape", "Expand", "Unsqueeze", "Squeeze", "Slice", "Concat", "Gather", "Tile"}
-_MOVING |= {"Where", "Trilu", "Flatten", "ConstantOfShape"}
 
 
 def format_of(model: Model, name: str) -> str | None:
@@ -49,7 +41,7 @@ def _slots(op: str, opset: int, target: str) -> tuple[list[bool], list[bool]] | 
         declared, newest = onnx.defs.get_schema(op, opset), onnx.defs.get_schema(op)
     except onnx.defs.SchemaError:
         return None
-    if target == "bf16" and op in _NO_BF16:
+    if target == "bf16" and Trait.NO_BF16 in traits_of(op):
         return None
     if target == "bf16" and not any(_SCHEMA_TYPES[target] in slot.types for slot in (*newest.inputs, *newest.outputs)):
         return None
@@ -69,7 +61,12 @@ def convertible(model: Model, precision: str) -> list[Node]:
     chosen: dict[int, Node] = {}
     for node in model.nodes:
         slots = _slots(node.op, model.opset, precision) if node.standard else None
-        if slots is None or node.op in _FIXED or node.op in ("Constant", "Shape", "Size") or any(subgraphs(node.proto)):
+        if (
+            slots is None
+            or node.has(Trait.FIXED_TYPES, Trait.READS_SHAPE)
+            or node.op == "Constant"
+            or any(subgraphs(node.proto))
+        ):
             continue
         specs = [model.specs.get(name) for name in (*node.reads, *node.writes)]
         if any(spec is None or spec.dtype is None or spec.optional for spec in specs):
@@ -111,7 +108,9 @@ def _computes_constant(model: Model, node: Node, chosen: dict[int, Node]) -> boo
     if not model.static.issuperset(node.writes):
         return False
     feeders = [model.producer[name] for name in node.reads if name in model.producer and format_of(model, name)]
-    return node.op not in _MOVING or any(each.op != "Constant" and each.index not in chosen for each in feeders)
+    return not node.has(Trait.CARRIES_CONSTANTS) or any(
+        each.op != "Constant" and each.index not in chosen for each in feeders
+    )
 
 
 def _converts(model: Model, node: Node, index: int, chosen: dict[int, Node], precision: str) -> bool:

@@ -10,9 +10,8 @@ from layerdiff.core.options import Shapes
 from layerdiff.core.text import dims, near_miss
 from layerdiff.data.spec import Spec
 from layerdiff.graph.model import Model
+from layerdiff.graph.operators import Trait
 from layerdiff.numerics.formats import Array, is_float
-
-_PASSING = {"Cast", "Reshape", "Unsqueeze", "Squeeze", "Identity", "Flatten", "Slice", "Transpose", "Expand"}
 
 
 def random_samples(model: Model, shapes: Shapes, samples: int, seed: int) -> Iterator[dict[str, Array]]:
@@ -70,7 +69,7 @@ def _index_limit(model: Model, name: str) -> int | None:
     while pending:
         name = pending.pop()
         for node in model.consumers.get(name, ()):
-            if node.op in _PASSING and node.inputs[0] == name:
+            if node.has(Trait.CARRIES_INDICES) and node.inputs[0] == name:
                 pending += node.writes
             elif node.op in ("Gather", "GatherElements") and node.inputs[1] == name:
                 shape = model.specs[node.inputs[0]].shape

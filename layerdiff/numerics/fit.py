@@ -15,6 +15,8 @@ _FLOOR = 2.0**-120  # kernels flush FP32 subnormals, and clamp exp a little abov
 
 @dataclass(frozen=True)
 class Fit:
+    """An error measured in allowances: its root mean square, and its worst of `count` elements."""
+
     norm: float
     worst: float
     count: int

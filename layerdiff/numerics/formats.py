@@ -1,10 +1,13 @@
 """Floating-point formats: rounding to them, and reading them off values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+
+from layerdiff.core.vocabulary import Precision
 
 Array = np.ndarray[Any, Any]
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -12,7 +15,9 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class Format:
-    name: str
+    """A binary floating-point format: its digits and its range."""
+
+    name: Precision
     bits: int  # of the significand, the hidden one included
     largest: float
     smallest: float  # normal; below it a kernel may flush to zero
@@ -23,15 +28,30 @@ class Format:
         return 2.0**-self.bits
 
 
-FP32 = Format("fp32", 24, FLOAT32_MAX, 2.0**-126)
-TF32 = Format("tf32", 11, FLOAT32_MAX, 2.0**-126)
-FP16 = Format("fp16", 11, 65504.0, 2.0**-14)
-BF16 = Format("bf16", 8, 3.3895313892515355e38, 2.0**-126)
-FORMATS = {fmt.name: fmt for fmt in (FP32, TF32, FP16, BF16)}
-DTYPES: dict[str, np.dtype[Any]] = {"fp16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16)}
+FP32 = Format(Precision.FP32, 24, FLOAT32_MAX, 2.0**-126)
+TF32 = Format(Precision.TF32, 11, FLOAT32_MAX, 2.0**-126)
+FP16 = Format(Precision.FP16, 11, 65504.0, 2.0**-14)
+BF16 = Format(Precision.BF16, 8, 3.3895313892515355e38, 2.0**-126)
+FORMATS: dict[str, Format] = {fmt.name: fmt for fmt in (FP32, TF32, FP16, BF16)}
+DTYPES: dict[Precision, np.dtype[Any]] = {
+    Precision.FP16: np.dtype(np.float16),
+    Precision.BF16: np.dtype(ml_dtypes.bfloat16),
+}
 
 # FP16 ranks below TF32, whose significand it shares, for its range.
-COARSENESS = {"fp32": 0, "tf32": 1, "fp16": 2, "bf16": 3, "fp8": 4, "int8": 4}
+COARSENESS: dict[str, int] = {
+    Precision.FP32: 0,
+    Precision.TF32: 1,
+    Precision.FP16: 2,
+    Precision.BF16: 3,
+    Precision.FP8: 4,
+    Precision.INT8: 4,
+}
+
+
+def is_coarser(name: str | None, than: Precision) -> bool:
+    """False for a format that is unknown."""
+    return COARSENESS.get(name or "", 0) > COARSENESS[than]
 
 
 def is_float(value: Any) -> bool:
@@ -39,13 +59,13 @@ def is_float(value: Any) -> bool:
     return dtype is not None and "float" in dtype.type.__name__
 
 
-def is_wide(value: Any) -> bool:
+def is_unquantized_float(value: Any) -> bool:
     """A float of 16 bits or more. Narrower ones are quantized values, judged in steps."""
     return is_float(value) and value.dtype.itemsize > 1
 
 
 def widen(value: Any) -> Any:
-    return np.asarray(value, np.float64) if is_wide(value) else value
+    return np.asarray(value, np.float64) if is_unquantized_float(value) else value
 
 
 def round_to(values: Array, fmt: Format, mode: str = "even") -> Array:
@@ -94,5 +114,7 @@ def whole(values: Array) -> bool:
     return bool(np.array_equal(values, np.rint(values)))
 
 
-def coarsest(names: Any) -> Format:
-    return FORMATS[max((name for name in names if name in FORMATS), key=COARSENESS.__getitem__, default="fp32")]
+def coarsest(names: Iterable[str | None]) -> Format:
+    return FORMATS[
+        max((name for name in names if name and name in FORMATS), key=COARSENESS.__getitem__, default=Precision.FP32)
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from layerdiff.numerics.formats import Array, is_wide
+from layerdiff.numerics.formats import Array, is_unquantized_float
 from layerdiff.numerics.stats import distance
 
 _CLASSES = re.compile(r"logit|prob|score|class|softmax|pred", re.IGNORECASE)
@@ -14,7 +14,7 @@ _EMBEDDINGS = re.compile(r"embed|hidden|feature|pool|vector", re.IGNORECASE)
 
 def roles(name: str, producer: str, value: Array) -> tuple[bool, bool]:
     """Whether an output looks like class scores, and like embeddings. A bare matrix may be either."""
-    if not is_wide(value) or not 1 <= value.ndim <= 3 or value.shape[-1] < 2 or not value.size:
+    if not is_unquantized_float(value) or not 1 <= value.ndim <= 3 or value.shape[-1] < 2 or not value.size:
         return False, False
     if producer in ("Softmax", "LogSoftmax") or _CLASSES.search(name):
         return True, False
@@ -49,7 +49,11 @@ def reordered(candidate: Array, reference: Array, limit: float) -> bool:
     """Whether the candidate holds the reference's rows, within `limit`, in another order."""
     if candidate.shape != reference.shape or not reference.ndim or not reference.size:
         return False
-    if not is_wide(reference) and reference.ndim <= 2 and np.array_equal(np.sort(candidate), np.sort(reference)):
+    if (
+        not is_unquantized_float(reference)
+        and reference.ndim <= 2
+        and np.array_equal(np.sort(candidate), np.sort(reference))
+    ):
         return True
     c, r = (np.asarray(x, np.float64).reshape(-1, x.shape[-1] if x.ndim > 1 else 1) for x in (candidate, reference))
     if len(r) > 5000 or not (np.isfinite(c).all() and np.isfinite(r).all()):
@@ -58,4 +62,4 @@ def reordered(candidate: Array, reference: Array, limit: float) -> bool:
     from scipy.spatial.distance import cdist
 
     _, order = linear_sum_assignment(cdist(r, c, "sqeuclidean"))
-    return distance(c[order], r) <= (limit if is_wide(reference) else 0)
+    return distance(c[order], r) <= (limit if is_unquantized_float(reference) else 0)

@@ -1,13 +1,13 @@
 """The screen of `fix`."""
 
-from layerdiff.core.answers import Cure
+from layerdiff.core.answers import FixReport
 from layerdiff.core.text import count, figure
 from layerdiff.views.screen import Screen
 
 _ROWS = 12
 
 
-def show(screen: Screen, report: Cure, everything: bool) -> None:
+def show(screen: Screen, report: FixReport, everything: bool) -> None:
     screen.paragraph(f"{report.model} · {count(report.samples, 'sample')} · {report.candidate.title}")
     for sentence in report.setup:
         screen.paragraph(sentence)

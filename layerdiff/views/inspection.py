@@ -2,14 +2,14 @@
 
 from layerdiff.analysis.inspect.makeup import computing
 from layerdiff.analysis.inspect.speed import time_by_part
-from layerdiff.core.answers import Inspection, Makeup
+from layerdiff.core.answers import EngineSummary, InspectReport
 from layerdiff.core.text import count, percent
 from layerdiff.views.screen import Screen
 
 _ROWS = 10
 
 
-def show(screen: Screen, report: Inspection, everything: bool) -> None:
+def show(screen: Screen, report: InspectReport, everything: bool) -> None:
     for makeup in (report, report.other) if report.other else (report,):
         if everything or not report.other:
             _layers(screen, makeup, everything)
@@ -18,7 +18,7 @@ def show(screen: Screen, report: Inspection, everything: bool) -> None:
     screen.answer(report, everything)
 
 
-def _layers(screen: Screen, makeup: Makeup, everything: bool) -> None:
+def _layers(screen: Screen, makeup: EngineSummary, everything: bool) -> None:
     screen.paragraph(f"{makeup.engine} · {count(len(makeup.layers), 'layer')}")
     screen.line()
     timed = any(layer.time_ms is not None for layer in makeup.layers)
@@ -41,7 +41,7 @@ def _layers(screen: Screen, makeup: Makeup, everything: bool) -> None:
     screen.line()
 
 
-def _side_by_side(screen: Screen, *pair: Makeup) -> None:
+def _side_by_side(screen: Screen, *pair: EngineSummary) -> None:
     rows = [
         (f"compute layers in {name.upper()}", [percent(each.layer_shares.get(name, 0)) for each in pair])
         for name in dict.fromkeys(name for each in pair for name in each.layer_shares)

@@ -1,10 +1,10 @@
 """The screen of `mark`."""
 
-from layerdiff.core.answers import Marking
+from layerdiff.core.answers import MarkReport
 from layerdiff.views.screen import Screen
 
 
-def show(screen: Screen, report: Marking, everything: bool) -> None:
+def show(screen: Screen, report: MarkReport, everything: bool) -> None:
     for title, commands in report.commands.items():
         screen.line(f"{title}:", "dim")
         for line in commands:

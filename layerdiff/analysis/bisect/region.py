@@ -11,7 +11,7 @@ from layerdiff.analysis.job import Job
 from layerdiff.core.errors import RunFailure
 from layerdiff.graph.cut import cut, ends, sources
 from layerdiff.graph.model import Model, Node
-from layerdiff.numerics.formats import Array, is_wide
+from layerdiff.numerics.formats import Array, is_unquantized_float
 
 
 @dataclass
@@ -34,7 +34,9 @@ class Region:
             dtype = model.specs[name].dtype
             return (
                 found.astype(dtype)
-                if dtype is not None and found.dtype.kind not in "US" and (is_wide(found) or found.dtype != dtype)
+                if dtype is not None
+                and found.dtype.kind not in "US"
+                and (is_unquantized_float(found) or found.dtype != dtype)
                 else found
             )
 

@@ -15,7 +15,7 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Finding, Report
 from layerdiff.core.text import count
 from layerdiff.graph.model import Node
-from layerdiff.numerics.formats import Array, is_wide
+from layerdiff.numerics.formats import Array, is_unquantized_float
 from layerdiff.numerics.stats import distance
 
 _STILL_THERE = 0.3  # of the original error
@@ -44,7 +44,7 @@ class _Search:
             with np.errstate(all="ignore"):
                 if self.finding.cause != "export" and all(each in inputs for each in unit.sources):
                     exact = Replay(self.evaluator, unit, inputs, 0).exact(name)
-                    return exact.astype(np.float32) if is_wide(exact) else exact, unit
+                    return exact.astype(np.float32) if is_unquantized_float(exact) else exact, unit
         except CannotReplay:
             pass
         reference = self.job.reference.trace

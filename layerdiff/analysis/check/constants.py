@@ -8,17 +8,17 @@ from onnx import helper
 from layerdiff.analysis.check.problem import Problem
 from layerdiff.analysis.check.validity import Validity
 from layerdiff.graph.model import Model, Node, spec_of
-from layerdiff.numerics.formats import FP16, is_wide
+from layerdiff.graph.operators import Trait
+from layerdiff.numerics.formats import FP16, is_unquantized_float
 
 _VANISHES = 2.0**-25
-_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "MatMul", "Gemm", "Conv", "ConvTranspose", "BatchNormalization"}
 _ADVICE = "Keep it in FP32: `layerdiff fix --precision fp16` finds the fewest nodes for that."
 
 
 def outside_fp16(model: Model) -> Iterator[Problem]:
     for name in model.consumers:
         values = model.value(name)
-        if values is None or not is_wide(values) or values.itemsize == 2 or not values.size:
+        if values is None or not is_unquantized_float(values) or values.itemsize == 2 or not values.size:
             continue
         low, high = float(values.min()), float(values.max())
         if not np.isfinite([low, high]).all():
@@ -26,17 +26,17 @@ def outside_fp16(model: Model) -> Iterator[Problem]:
             low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
         size = max(high, -low)
         for node in model.consumers[name] if size > FP16.largest or 0 < size < _VANISHES else ():
-            if node.op == "Identity" or node.quantizing:
+            if node.op == "Identity" or node.has(Trait.QUANTIZED):
                 continue
             narrowed = node.op == "Cast" and node.attributes.get("to") == 10
             if size > FP16.largest:
                 # A huge negative number is a mask, and stays one; so does a bound or a filler.
-                harmful = (node.op in _ARITHMETIC or narrowed) and (
+                harmful = (node.has(Trait.ARITHMETIC) or narrowed) and (
                     high > FP16.largest or (high > 0 and node.op != "Add")
                 )
                 what = f"reads a constant of {high if high > -low else low:.3g}, past FP16's {FP16.largest:,.0f}."
             else:
-                harmful = node.op in ("Mul", "Div", "MatMul", "Gemm", "Conv")  # an epsilon matters only near zero
+                harmful = node.has(Trait.SCALES)  # an epsilon matters only near zero
                 what = f"reads a constant of {size:.3g}, which is zero in FP16."
             yield Problem("range", node.name, node.op, what, _ADVICE, risk=not harmful)
 
@@ -53,7 +53,11 @@ def scales(validity: Validity) -> Iterator[Problem]:
                 at for at in (1, 4, 6) if node.op in ("QLinearConv", "QLinearMatMul") and at < len(node.inputs)
             ]
         for scale in (model.value(node.inputs[at]) for at in positions):
-            if scale is not None and is_wide(scale) and (bad := scale[~(np.isfinite(scale) & (scale > 0))]).size:
+            if (
+                scale is not None
+                and is_unquantized_float(scale)
+                and (bad := scale[~(np.isfinite(scale) & (scale > 0))]).size
+            ):
                 advice = "Calibrate again. A channel that is all zeros needs a small positive scale."
                 yield Problem("range", node.name, node.op, f"has a scale of {float(bad.flat[0]):g}.", advice)
 

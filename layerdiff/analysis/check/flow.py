@@ -10,7 +10,7 @@ from layerdiff.analysis.check.repair import repair
 from layerdiff.analysis.check.validity import Validity
 from layerdiff.backends import trt
 from layerdiff.backends.ort import OnnxRuntime
-from layerdiff.core.answers import Review
+from layerdiff.core.answers import CheckReport
 from layerdiff.core.errors import BackendError, InputError, RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
@@ -48,7 +48,7 @@ def explanation(model: Model) -> str:
     return "".join(f"\n{each.cause}: {each.message} {each.advice}" for each in findings[:5])
 
 
-def check(source: str, target: Path | None, options: Options, progress: Progress) -> Review:
+def check(source: str, target: Path | None, options: Options, progress: Progress) -> CheckReport:
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(contextlib.closing(Scratch()))
         runtime = stack.enter_context(contextlib.closing(OnnxRuntime("ort", options, scratch)))
@@ -56,7 +56,7 @@ def check(source: str, target: Path | None, options: Options, progress: Progress
         model = files.load(source, scratch.new("model"))
         if target:
             files.check_output(target, files.weight_files(model))
-        report = Review(command="check", model=model.label, opset=model.opset, nodes=len(model.nodes))
+        report = CheckReport(command="check", model=model.label, opset=model.opset, nodes=len(model.nodes))
         loaders: Loaders = {runtime.traits().side.title: runtime.load}
         if trt.installed():
             tensorrt = stack.enter_context(contextlib.closing(trt.TensorRT(options, scratch, None)))
@@ -83,7 +83,7 @@ def check(source: str, target: Path | None, options: Options, progress: Progress
         return report
 
 
-def _write(report: Review, validity: Validity, loaders: Loaders, runtime: OnnxRuntime, target: Path) -> None:
+def _write(report: CheckReport, validity: Validity, loaders: Loaders, runtime: OnnxRuntime, target: Path) -> None:
     try:
         repaired, report.repairs = repair(validity)
     except InputError as error:
@@ -105,7 +105,7 @@ def _write(report: Review, validity: Validity, loaders: Loaders, runtime: OnnxRu
             report.verdict = "repaired"
 
 
-def _fails_to_run(model: Model, repaired: Model, runtime: OnnxRuntime, report: Review) -> str | None:
+def _fails_to_run(model: Model, repaired: Model, runtime: OnnxRuntime, report: CheckReport) -> str | None:
     try:
         samples = [sample.items() for sample in random_samples(repaired, runtime.options.shapes, 1, 0)]
     except InputError as error:

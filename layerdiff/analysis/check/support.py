@@ -11,6 +11,7 @@ from layerdiff.analysis.check.validity import Validity
 from layerdiff.core.errors import RunFailure
 from layerdiff.graph.cut import assemble, sources
 from layerdiff.graph.model import Model, Node
+from layerdiff.graph.operators import Trait
 
 _FOR_TENSORRT = (
     "For TensorRT, quantize to Q/DQ form, symmetric and signed, with biases left in float. In ONNX Runtime's "
@@ -90,7 +91,11 @@ def quantized_forms(validity: Validity) -> Iterator[Problem]:
     model = validity.model
     for node in model.nodes:
         what, risk = None, False
-        if node.quantizing and node.op not in ("QuantizeLinear", "DequantizeLinear") and not node.op.startswith("TRT"):
+        if (
+            node.has(Trait.QUANTIZED)
+            and node.op not in ("QuantizeLinear", "DequantizeLinear")
+            and not node.op.startswith("TRT")
+        ):
             what = "is an integer operator, which TensorRT does not have."
         elif node.op in ("QuantizeLinear", "DequantizeLinear") and len(node.inputs) > 1 and node.writes:
             scale, zero = (model.value(name) for name in [*node.inputs, ""][1:3])

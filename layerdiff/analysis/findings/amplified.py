@@ -6,8 +6,9 @@ from layerdiff.analysis.replay.unit import decides
 from layerdiff.analysis.weigh import Change, Trial, effect_of_values, effects, share
 from layerdiff.core.report import Finding
 from layerdiff.core.text import count, figure
+from layerdiff.graph.operators import Trait
 from layerdiff.numerics import task
-from layerdiff.numerics.formats import FP32, is_wide
+from layerdiff.numerics.formats import FP32, is_unquantized_float
 from layerdiff.numerics.ops.base import FP32_UNIT
 
 _MOST_WEIGHED = 8
@@ -26,7 +27,7 @@ def _flipped(evidence: Evidence) -> list[str]:
             return tally.rel_l2 > 1e-6  # the codes themselves were not seen on both sides
         if not any(map(decides, unit.working)):
             return False
-        if any(node.quantizing for node in unit.working):
+        if any(node.has(Trait.QUANTIZED) for node in unit.working):
             return not evidence.job.quantized
         stepped = tally.exact or (decides(unit.last) and unit.last.op != "TopK")
         return stepped and evidence.incoming(name) <= evidence.job.options.max_error
@@ -132,7 +133,7 @@ def _reaching(case: Case, ranked: list[str], output: str, sample: int) -> str | 
     usable = [
         name
         for name in ranked
-        if is_wide(ours.get(name, sample)) and case.evidence.totals[name].reference_shape is None
+        if is_unquantized_float(ours.get(name, sample)) and case.evidence.totals[name].reference_shape is None
     ]
 
     def trial(name: str) -> Trial:

@@ -11,7 +11,8 @@ from layerdiff.analysis.weigh import weigh
 from layerdiff.core.report import Finding
 from layerdiff.core.text import command, figure, listing
 from layerdiff.graph.model import Model
-from layerdiff.numerics.formats import is_wide
+from layerdiff.graph.operators import Trait
+from layerdiff.numerics.formats import is_unquantized_float
 from layerdiff.numerics.locate import whereabouts
 from layerdiff.numerics.stats import Tally, gap
 
@@ -30,7 +31,7 @@ def wrong_inputs(case: Case, sweep: Sweep) -> set[str]:
             target
             for target, unit in sweep.units.items()
             if target not in model.static
-            and any(name in node.reads and node.op not in ("Shape", "Size") for node in unit.working)
+            and any(name in node.reads and not node.has(Trait.READS_SHAPE) for node in unit.working)
         ]
         if readers and all(sweep.judgements[target].status == "fault" for target in readers):
             suspects.update(readers)
@@ -135,7 +136,7 @@ def _what_happened(case: Case, sweep: Sweep, name: str) -> str:
             f"it is off by up to {judgement.steps:.3g} quantization step{'s' * (judgement.steps > 1.5)}, "
             "and not only at near-ties"
         )
-    elif not is_wide(exact):
+    elif not is_unquantized_float(exact):
         size = f"{tally.outside:,} of its {tally.count:,} values differ, and no near-tie explains that"
     elif math.isinf(tally.rel_l2) and not tally.finite:
         size = "it gives NaN or infinity where its inputs give a number, or the reverse"

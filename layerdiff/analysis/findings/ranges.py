@@ -10,7 +10,7 @@ from layerdiff.analysis.replay.sweep import Sweep
 from layerdiff.analysis.weigh import Effect, largest, share, weigh
 from layerdiff.core.report import Finding
 from layerdiff.core.text import count
-from layerdiff.numerics.formats import FORMATS, FP16, is_wide, whole, widen
+from layerdiff.numerics.formats import FORMATS, FP16, is_unquantized_float, whole, widen
 
 _MOST_WEIGHED = 32
 _NOTICEABLE = 8  # roundings; an effect below that cannot be told from them
@@ -73,7 +73,7 @@ def _reaches(case: Case, effect: Effect, event: str, sample: int) -> bool:
         for name, tally in effect.items():
             if tally.rel_l2 and name in evidence.outputs and evidence.outputs[name].rel_l2:
                 values = reference.get(name, sample)
-                if not is_wide(values) or (whole(values) and _made_of_integers(case, name)):
+                if not is_unquantized_float(values) or (whole(values) and _made_of_integers(case, name)):
                     return True
         return size > limit
     part = share(effect, case.observed(sample))

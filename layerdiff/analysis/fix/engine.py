@@ -8,13 +8,13 @@ from layerdiff.analysis.findings.case import quoted
 from layerdiff.analysis.job import Job, Subject
 from layerdiff.analysis.replay.sweep import Sweep
 from layerdiff.backends.trt import TensorRT
-from layerdiff.core.answers import Cure
+from layerdiff.core.answers import FixReport
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.text import command
 from layerdiff.graph.model import Model
 
 
-def measure(job: Job, report: Cure, cure: Model, all_low: Model | None) -> None:
+def measure(job: Job, report: FixReport, cure: Model, all_low: Model | None) -> None:
     """Straight after the build that verified `cure`."""
     backend = job.candidate.backend
     assert isinstance(backend, TensorRT)

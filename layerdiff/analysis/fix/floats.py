@@ -15,7 +15,7 @@ from layerdiff.graph.measure import multiply_accumulates
 from layerdiff.graph.model import Model
 from layerdiff.graph.opset import raise_opset
 from layerdiff.graph.retype import convertible, opset_for, retype
-from layerdiff.numerics.formats import FORMATS, is_wide, widen
+from layerdiff.numerics.formats import FORMATS, is_unquantized_float, widen
 
 HEADROOM = 4
 _MOST_WEIGHED = 64
@@ -65,7 +65,7 @@ class Floats:
         for name in dict.fromkeys(name for node in self.nodes.values() for name in (*node.reads, *node.writes)):
             for sample in range(1 if name in job.model.initializers else len(job.inputs)):
                 values = self._value(name, sample)
-                if values is None or not is_wide(values) or not values.size:
+                if values is None or not is_unquantized_float(values) or not values.size:
                     continue
                 peak = max(float(values.max()), -float(values.min()))
                 peak = peak if math.isfinite(peak) else float(np.abs(values[np.isfinite(values)]).max(initial=0))

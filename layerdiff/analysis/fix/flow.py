@@ -14,7 +14,7 @@ from layerdiff.analysis.job import BudgetSpent, Job, Subject, open_job
 from layerdiff.backends import select
 from layerdiff.backends.emulate import Emulator
 from layerdiff.backends.trt import TensorRT
-from layerdiff.core.answers import Cure
+from layerdiff.core.answers import FixReport
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
@@ -23,7 +23,7 @@ from layerdiff.graph import files
 from layerdiff.graph.model import Model
 
 
-def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progress) -> Cure:
+def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progress) -> FixReport:
     precision = str(options.precision)
     _check(options, precision)
     # Every trial is strongly typed, so the backend must not convert anything itself.
@@ -37,7 +37,7 @@ def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progr
         if isinstance(job.candidate.backend, Emulator):
             job.candidate.backend.as_typed("fp32" if precision == "int8" else precision)
         side = job.candidate.traits.side
-        report = Cure(command="fix", model=job.model.label, precision=precision, candidate=side, setup=job.setup)
+        report = FixReport(command="fix", model=job.model.label, precision=precision, candidate=side, setup=job.setup)
         report.samples = len(job.inputs)
         held_back = max(report.samples // 4, 1) if report.samples > 1 else 0
         if not _attempt(job, report, target, held_back):
@@ -59,7 +59,7 @@ def _check(options: Options, precision: str) -> None:
         raise InputError("--candidate-model goes with --precision int8. For FP16 or BF16, give the FP32 model alone.")
 
 
-def _attempt(job: Job, report: Cure, target: Path, held_back: int) -> bool:
+def _attempt(job: Job, report: FixReport, target: Path, held_back: int) -> bool:
     """False if a cure was found that fails on the samples that the search did not see."""
     everything, candidate, searched = job.inputs, job.candidate, report.samples - held_back
     job.inputs, job.budget = job.store(*map(everything.sample, range(searched))), job.options.max_builds
@@ -106,7 +106,7 @@ def _attempt(job: Job, report: Cure, target: Path, held_back: int) -> bool:
     return True
 
 
-def _give_up(job: Job, report: Cure, plan: Floats | Integers) -> None:
+def _give_up(job: Job, report: FixReport, plan: Floats | Integers) -> None:
     options, outcomes = job.options, plan.trials.outcomes
     missing = {key: outcome.error for key, outcome in outcomes.items() if not outcome.meets} or {frozenset(): 0.0}
     best = min(missing, key=missing.__getitem__)
@@ -123,7 +123,7 @@ def _give_up(job: Job, report: Cure, plan: Floats | Integers) -> None:
     )
 
 
-def _write(model: Model, report: Cure, target: Path) -> None:
+def _write(model: Model, report: FixReport, target: Path) -> None:
     files.save(model, target)
     report.verdict, report.output, label = "fixed", str(target), report.precision.upper()
     if report.precision == "int8":

@@ -8,7 +8,7 @@ from layerdiff.analysis.findings.case import quoted
 from layerdiff.analysis.inspect import speed
 from layerdiff.analysis.inspect.makeup import BITS, computing, describe, label_of, sentence
 from layerdiff.analysis.inspect.sources import Reader, Source, kind_of, saved_times
-from layerdiff.core.answers import Inspection, Makeup
+from layerdiff.core.answers import EngineSummary, InspectReport
 from layerdiff.core.errors import InputError
 from layerdiff.core.hardware import fast_precisions, speed_sentence
 from layerdiff.core.options import Options
@@ -34,7 +34,7 @@ def inspect(
     capability: str | None,
     options: Options,
     progress: Progress,
-) -> Inspection:
+) -> InspectReport:
     """An empty string among `profiles` asks for timing on this GPU."""
     paths = [existing(each, "engine, description or model") for each in engines]
     sides = max(len(paths), len(precisions))
@@ -64,7 +64,7 @@ def inspect(
     return _concluded(makeups, notes, capability, reader.model.label if reader.model else paths[0].name)
 
 
-def _makeup(source: Source, reader: Reader, precision: str | None, notes: list[str]) -> Makeup:
+def _makeup(source: Source, reader: Reader, precision: str | None, notes: list[str]) -> EngineSummary:
     model, work = reader.model, reader.work()
     for layer in source.layers if model else ():
         assert model
@@ -88,8 +88,8 @@ def _makeup(source: Source, reader: Reader, precision: str | None, notes: list[s
     return makeup
 
 
-def _concluded(makeups: list[Makeup], notes: list[str], capability: str | None, model: str) -> Inspection:
-    report = Inspection(command="inspect", model=model, other=next(iter(makeups[1:]), None), **vars(makeups[0]))
+def _concluded(makeups: list[EngineSummary], notes: list[str], capability: str | None, model: str) -> InspectReport:
+    report = InspectReport(command="inspect", model=model, other=next(iter(makeups[1:]), None), **vars(makeups[0]))
     report.notes = notes
     report.fast_precisions = fast_precisions(capability) if capability else None
     sentences, unsure = [], False
@@ -114,7 +114,7 @@ def _concluded(makeups: list[Makeup], notes: list[str], capability: str | None, 
     return report
 
 
-def _mismatches(makeup: Makeup, fast: list[str] | None) -> list[Finding]:
+def _mismatches(makeup: EngineSummary, fast: list[str] | None) -> list[Finding]:
     if (asked := makeup.precision) is None:
         return []
     wanted = "fp32" if asked == "tf32" else asked
@@ -155,7 +155,7 @@ def _mismatches(makeup: Makeup, fast: list[str] | None) -> list[Finding]:
     return found
 
 
-def _limits(makeup: Makeup) -> list[str]:
+def _limits(makeup: EngineSummary) -> list[str]:
     if not any(layer.kind for layer in makeup.layers):
         return [f"{makeup.engine} {_DETAILS}"]
     notes = []

@@ -3,23 +3,24 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from layerdiff.core.answers import Kernel, Makeup
+from layerdiff.core.answers import EngineSummary, InspectedLayer
 from layerdiff.core.text import count, listing, percent
 from layerdiff.data.layers import UNKNOWN, EngineLayer
 
 BITS = {"fp32": 32, "fp16": 16, "bf16": 16, "int8": 8, "fp8": 8, "fp4": 4}
 
 
-def computing(makeup: Makeup) -> list[Kernel]:
+def computing(makeup: EngineSummary) -> list[InspectedLayer]:
     return [layer for layer in makeup.layers if layer.role in ("compute", "opaque")]
 
 
-def describe(label: str, layers: Sequence[EngineLayer], work: Mapping[str, int], asked: str | None) -> Makeup:
+def describe(label: str, layers: Sequence[EngineLayer], work: Mapping[str, int], asked: str | None) -> EngineSummary:
     """`work` holds the multiply-accumulates of the model's products, if there is a model."""
     kernels = [
-        Kernel(each.name, each.nodes, each.precision, each.tf32_possible, each.kind, each.role) for each in layers
+        InspectedLayer(each.name, each.nodes, each.precision, each.tf32_possible, each.kind, each.role)
+        for each in layers
     ]
-    makeup = Makeup(engine=label, precision=asked, layers=kernels)
+    makeup = EngineSummary(engine=label, precision=asked, layers=kernels)
     _share_out(layers, kernels, work)
     compute = computing(makeup)
     counts = Counter(layer.precision for layer in compute)
@@ -37,7 +38,7 @@ def describe(label: str, layers: Sequence[EngineLayer], work: Mapping[str, int],
     return makeup
 
 
-def _share_out(layers: Sequence[EngineLayer], kernels: Sequence[Kernel], work: Mapping[str, int]) -> None:
+def _share_out(layers: Sequence[EngineLayer], kernels: Sequence[InspectedLayer], work: Mapping[str, int]) -> None:
     """A product is also listed by the layers that cast its input or add its bias. It counts once, where it is done."""
     left = dict(work)
     for role in ("compute", "opaque", "other"):
@@ -54,7 +55,7 @@ def label_of(precision: str) -> str:
     return "an unknown precision" if precision == UNKNOWN else precision.upper()
 
 
-def sentence(makeup: Makeup) -> str:
+def sentence(makeup: EngineSummary) -> str:
     compute = computing(makeup)
     if not any(layer.kind for layer in makeup.layers):
         return f"The precision of all {count(len(compute), 'layer')} is unknown."

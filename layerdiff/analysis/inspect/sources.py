@@ -17,9 +17,9 @@ from layerdiff.data.store import Store
 from layerdiff.graph import files
 from layerdiff.graph.measure import multiply_accumulates
 from layerdiff.graph.model import Model
+from layerdiff.graph.operators import Trait
 from layerdiff.graph.quantizers import is_quantized
 
-_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "RNN", "GRU", "LSTM"}
 _WITHOUT_A_GPU = (
     "Where the engine runs, `trtexec --exportLayerInfo=layers.json` writes a file that reads anywhere. "
     "Its model goes in --model."
@@ -74,7 +74,9 @@ class Reader:
             return sizes if sizes == shape else None
 
         products = [
-            node for node in self.model.nodes if node.op in _PRODUCTS and node.writes[0] not in self.model.static
+            node
+            for node in self.model.nodes
+            if node.has(Trait.WORK_COUNTED) and node.writes[0] not in self.model.static
         ]
         work = {node.name: multiply_accumulates(node, shape_of) for node in products}
         return work if all(work.values()) else dict.fromkeys(work, 0)  # a share of part of the work would mislead

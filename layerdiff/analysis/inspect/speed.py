@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from layerdiff.analysis.inspect.makeup import BITS, computing
-from layerdiff.core.answers import Makeup
+from layerdiff.core.answers import EngineSummary
 from layerdiff.core.text import listing, percent
 
 _LAUNCH_MS = 0.015  # a kernel this short mostly waits for its own launch
@@ -11,7 +11,7 @@ _SAME = 1.1
 _WORTH_NAMING = 0.1
 
 
-def time_by_part(makeup: Makeup) -> dict[str, float]:
+def time_by_part(makeup: EngineSummary) -> dict[str, float]:
     parts: dict[str, float] = defaultdict(float)
     fallbacks = set(makeup.fallbacks)
     names = {"compute": "compute", "opaque": "opaque regions", "other": "other layers"}
@@ -23,7 +23,7 @@ def time_by_part(makeup: Makeup) -> dict[str, float]:
     return dict(parts)
 
 
-def breakdown(makeup: Makeup) -> str:
+def breakdown(makeup: EngineSummary) -> str:
     parts = time_by_part(makeup)
     total = sum(parts.values()) or 1.0
     shares = listing(
@@ -32,12 +32,12 @@ def breakdown(makeup: Makeup) -> str:
     return f"It takes {makeup.latency_ms:.3g} ms" + (f": {shares}." if parts else ".")
 
 
-def _mean_bits(makeup: Makeup) -> float:
+def _mean_bits(makeup: EngineSummary) -> float:
     shares = makeup.work_shares or makeup.layer_shares
     return sum(BITS.get(name, 32) * share for name, share in shares.items()) or 32
 
 
-def gap(one: Makeup, other: Makeup) -> str:
+def gap(one: EngineSummary, other: EngineSummary) -> str:
     """The narrower engine is the one that is expected to win."""
     wide, narrow = sorted((one, other), key=_mean_bits, reverse=True)
     if not wide.latency_ms or not narrow.latency_ms:

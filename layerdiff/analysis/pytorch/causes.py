@@ -12,11 +12,11 @@ from layerdiff.backends.pytorch import PyTorch
 from layerdiff.core.text import dims, listing
 from layerdiff.data.capture import Step
 from layerdiff.graph.model import Model, Node
+from layerdiff.graph.operators import Trait
 from layerdiff.graph.quantizers import grid_of
-from layerdiff.numerics.formats import Array, is_wide
+from layerdiff.numerics.formats import Array, is_unquantized_float
 from layerdiff.numerics.stats import distance
 
-SHAPING = {"Reshape", "Expand", "Slice", "Resize", "Tile", "Split", "Pad", "ConstantOfShape"}
 FROZEN_SHAPE = "Export with dynamic shapes for that axis, and keep sizes as tensors: no int() or len() on them."
 UNSTABLE = {
     "training": ("is in training mode", "Call module.eval() before you export or compare."),
@@ -129,7 +129,7 @@ def _weights(sweep: Sweep, name: str, span: list[Step]) -> Cause | None:
     for node in sweep.units[name].nodes:
         for stored in node.reads:
             values = model.value(stored)
-            if values is None or not is_wide(values) or values.size < 2 or node.op == "Identity":
+            if values is None or not is_unquantized_float(values) or values.size < 2 or node.op == "Identity":
                 continue
             # Exporters transpose, split and regroup weights, so only the values themselves are compared.
             parts = [
@@ -179,7 +179,7 @@ def _shape(sweep: Sweep, name: str) -> Cause | None:
     fixed = [
         node
         for node in unit.nodes
-        if node.op in SHAPING and all(model.value(each) is not None for each in node.reads[1:])
+        if node.has(Trait.TAKES_SIZES) and all(model.value(each) is not None for each in node.reads[1:])
     ]
     if "shape" in judgement.reason and fixed:
         return Cause("shape", f"{fixed[0]} holds a constant size, frozen at export.", FROZEN_SHAPE, fixed[0])

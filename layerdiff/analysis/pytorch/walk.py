@@ -16,7 +16,7 @@ from layerdiff.data.capture import Capture
 from layerdiff.data.store import Store
 from layerdiff.graph.model import Node
 from layerdiff.graph.origin import module_of
-from layerdiff.numerics.formats import Array, is_float, is_wide
+from layerdiff.numerics.formats import Array, is_float, is_unquantized_float
 from layerdiff.numerics.stats import distance
 
 _LOST_AFTER = 16  # nodes without a pair; exporters spell no one operator in more
@@ -77,7 +77,7 @@ class Walk:
             with np.errstate(all="ignore"):
                 results = self.evaluator.compute(node, operands)[0].values
                 return {
-                    name: x.astype(np.float32) if is_wide(x) else x
+                    name: x.astype(np.float32) if is_unquantized_float(x) else x
                     for name, x in zip(node.outputs, results, strict=False)
                     if name
                 }
@@ -150,7 +150,7 @@ class Walk:
         ]
         frontier = self._frontier(sources)
         for at, node in enumerate(nodes):
-            for name in (name for name in node.writes if is_wide(self.values.get(name))):
+            for name in (name for name in node.writes if is_unquantized_float(self.values.get(name))):
                 shaped = [key for key in self._by_shape.get(self.values[name].shape, ()) if key in frontier]
                 for key in shaped[:_GUESSES]:
                     if self._confirmed(name, key, nodes[at + 1 :], frontier):

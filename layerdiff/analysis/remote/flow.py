@@ -9,7 +9,7 @@ import numpy as np
 
 from layerdiff.analysis.remote.commands import Kit
 from layerdiff.analysis.samples import random_note, samples_for
-from layerdiff.core.answers import Marking
+from layerdiff.core.answers import MarkReport
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.text import count, near_miss, size
@@ -57,7 +57,7 @@ def _chosen(model: Model, choice: Choice) -> list[str]:
     return [name for name in safe if name in wanted and name not in model.outputs][choice.every - 1 :: choice.every]
 
 
-def prepare(source: str, inputs: str | None, target: Path, choice: Choice, options: Options) -> Marking:
+def prepare(source: str, inputs: str | None, target: Path, choice: Choice, options: Options) -> MarkReport:
     folder = target.with_name(f"{target.stem}.inputs")
     with contextlib.closing(Scratch()) as scratch:
         model = files.load(source, scratch.new("model"))
@@ -79,7 +79,7 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
         "or with Polygraphy and TensorRT-RTX": kit.polygraphy(rtx=True),
         "Then here, with marked.json and plain.json": kit.back("inputs.json"),
     }
-    report = Marking(
+    report = MarkReport(
         command="mark",
         model=model.label,
         verdict="ok",

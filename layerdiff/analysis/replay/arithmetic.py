@@ -13,7 +13,7 @@ import numpy as np
 from layerdiff.analysis.replay.judgement import Assumptions, Judgement
 from layerdiff.analysis.replay.unit import Replay, multiplies, summing
 from layerdiff.data.store import as_array
-from layerdiff.graph.emulate import PRODUCTS
+from layerdiff.graph.operators import Trait
 from layerdiff.numerics.fit import beyond, fit, is_noise
 from layerdiff.numerics.formats import (
     BF16,
@@ -117,7 +117,7 @@ class Explanation:
                     yield algorithm.name, algorithm.allowance(self.unit32 if fmt is FP32 else fmt.unit)
 
     def _loosely(self, fmt: Format, error: Array) -> str | None:
-        product = self.replay.unit.last.op in PRODUCTS and fmt is not FP32
+        product = self.replay.unit.last.has(Trait.PRODUCT) and fmt is not FP32
         for name, allowance in self._looser(fmt):
             if self._fits(error, allowance) and (not product or is_noise(error, self.exact, fmt.unit)):
                 return name
@@ -216,8 +216,10 @@ class Explanation:
         limit = FP16.largest * (1 - 8 * FP16.unit)
         found = (np.abs(self.exact) > limit) & (broken | (actual * np.sign(self.exact) >= _HUGE))
         if computed.peak and self.name == self.replay.unit.last.outputs[0]:
-            if computed.flooded is not None:
-                broken = broken | (np.abs(actual - computed.flooded) <= 2 * FP16.unit * np.abs(computed.flooded))
+            if computed.result_on_overflow is not None:
+                broken = broken | (
+                    np.abs(actual - computed.result_on_overflow) <= 2 * FP16.unit * np.abs(computed.result_on_overflow)
+                )
             found = found | (broken & (computed.peak() > limit))
         return found
 
@@ -243,7 +245,7 @@ class Explanation:
     def _by_collapse(self) -> Judgement | None:
         """The result is not rounded, but the operands may have been."""
         trials: list[tuple[Format, str, str | None]] = [(FP16, "clamp", None), (BF16, "even", None)]
-        if any(node.op in PRODUCTS for node in self.replay.unit.nodes):
+        if any(node.has(Trait.PRODUCT) for node in self.replay.unit.nodes):
             # TF32 and FP16 round alike, so the inputs' storage tells them apart.
             at = 1 if FP16 in self._narrow_inputs() else 0
             trials[at:at] = [(TF32, *modes) for modes in _TF32_MODES]

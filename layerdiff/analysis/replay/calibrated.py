@@ -5,9 +5,9 @@ import numpy as np
 from layerdiff.analysis.replay.arithmetic import Explanation
 from layerdiff.analysis.replay.judgement import Judgement
 from layerdiff.data.store import as_array
-from layerdiff.graph.emulate import PRODUCTS
+from layerdiff.graph.operators import Trait
 from layerdiff.numerics.fit import fit
-from layerdiff.numerics.formats import FP16, is_wide, widen
+from layerdiff.numerics.formats import FP16, is_unquantized_float, widen
 from layerdiff.numerics.quantize import INT8_LIMIT, grid_step, symmetric
 from layerdiff.numerics.stats import rms
 
@@ -33,13 +33,13 @@ def judge_calibrated(explanation: Explanation, fault: Judgement) -> Judgement:
         return symmetric(value, scales.get(tensor) or np.abs(value).max(initial=0) / INT8_LIMIT)
 
     def quantized(operands: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {key: on_grid(key, widen(x)) if is_wide(x) else x for key, x in operands.items()}
+        return {key: on_grid(key, widen(x)) if is_unquantized_float(x) else x for key, x in operands.items()}
 
     variant = widen(as_array(replay.with_operands(quantized)[name]))
     # The weights' scales are the builder's secret, so their rounding counts as noise, at its coarsest: per tensor.
     noise = rms(variant - explanation.exact) if guessed or not replay.single else 0.0
     allowance = FP16.unit * 4 * explanation.spread + noise
-    for product in (each for each in replay.unit.nodes if each.op in PRODUCTS):
+    for product in (each for each in replay.unit.nodes if each.has(Trait.PRODUCT)):
         weights = replay.model.value(product.inputs[1])
         if weights is not None and weights.size:
             share = np.abs(weights).max() / INT8_LIMIT / np.sqrt(12) / (rms(widen(weights)) or 1)

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from layerdiff.analysis.replay.evaluate import RANKING, CannotReplay
+from layerdiff.analysis.replay.evaluate import CannotReplay
 from layerdiff.analysis.replay.judgement import Assumptions, Judgement
 from layerdiff.analysis.replay.unit import Replay, decides
 from layerdiff.data.store import as_array
+from layerdiff.graph.operators import Trait
 from layerdiff.numerics import decisions
-from layerdiff.numerics.formats import BF16, FP16, FP32, Array, Format, coarsest, is_wide, whole, widen
+from layerdiff.numerics.formats import BF16, FP16, FP32, Array, Format, coarsest, is_unquantized_float, whole, widen
 from layerdiff.numerics.ops.base import FP32_UNIT
 from layerdiff.numerics.stats import Tally, gap
 
@@ -25,7 +26,7 @@ def judge_discrete(
     judgement = Judgement(
         error_squares=tally.error_squares if tally.finite else np.inf, value_squares=tally.reference_squares
     )
-    if node.quantizing and not node.op.endswith("Integer"):
+    if node.has(Trait.QUANTIZED) and not node.op.endswith("Integer"):
         judgement.steps = max(tally.peaks) if exact.dtype.kind != "f" and "float" not in exact.dtype.name else None
     if not tally.outside:
         return judgement
@@ -47,7 +48,7 @@ def judge_discrete(
 def _slack(replay: Replay, name: str, fmt: Format, assumed: Assumptions) -> Array:
     """How far the value that the node saw may lie from the replayed one."""
     value = replay.values[name]
-    if not is_wide(value):
+    if not is_unquantized_float(value):
         return np.zeros(())
     relative = 2 * fmt.unit if fmt in (FP16, BF16) else assumed.resolution
     if "Quant" in replay.unit.last.op:  # x * (1 / scale) is not x / scale
@@ -69,9 +70,9 @@ def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt:
         return decisions.suppression_holds(call, [each + FP32.unit for each in slack], actual)
     if actual.shape != exact.shape:
         return False
-    if node.op in RANKING:
+    if node.has(Trait.RANKS):
         return decisions.ranking_holds(call, slack[0], actual, exact)
-    if node.quantizing and node.op != "QuantizeLinear":
+    if node.has(Trait.QUANTIZED) and node.op != "QuantizeLinear":
         off = np.abs(gap(actual, exact))
         return bool(off.max() <= 1 and np.count_nonzero(off) <= 2 + _TIE_SHARE * off.size)
     if node.op == "Equal":
@@ -83,7 +84,7 @@ def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt:
     except CannotReplay:
         return False
     values = actual.astype(np.float64)
-    undefined = np.isnan(call.inputs[0]) if is_wide(call.inputs[0]) else False
+    undefined = np.isnan(call.inputs[0]) if is_unquantized_float(call.inputs[0]) else False
     return bool(
         ((values >= np.minimum(low, high)) & (values <= np.maximum(low, high)) | (actual == exact) | undefined).all()
     )
@@ -94,6 +95,6 @@ def _corner(replay: Replay, name: str, slack: list[Array], sign: int) -> Array:
     node = replay.unit.last
     values: dict[str, Any] = dict(replay.values)
     for position, operand in enumerate(node.inputs[: 1 if node.op == "QuantizeLinear" else 2]):
-        if is_wide(values[operand]):
+        if is_unquantized_float(values[operand]):
             values[operand] = widen(values[operand]) + (-sign if position else sign) * slack[position]
     return replay.evaluator.compute(node, values)[0].values[node.outputs.index(name)].astype(np.float64)

@@ -10,37 +10,18 @@ from onnx.reference import ReferenceEvaluator
 from layerdiff.analysis.replay.integers import unsigned_weights
 from layerdiff.core.errors import BackendError
 from layerdiff.graph.cut import assemble, declare
-from layerdiff.graph.model import RANDOM_OPS, Model, Node, graphs, subgraphs
-from layerdiff.numerics.formats import is_wide, widen
+from layerdiff.graph.model import Model, Node, graphs, subgraphs
+from layerdiff.graph.operators import Trait, traits_of
+from layerdiff.numerics.formats import is_unquantized_float, widen
 from layerdiff.numerics.ops import KERNELS
 from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Unsupported
 from layerdiff.numerics.stats import rms
 
 RunSmall = Callable[[onnx.ModelProto, Mapping[str, Any]], dict[str, Any]]
 
-RANKING = {"ArgMax", "ArgMin", "TopK"}
-STEPPING = {
-    "Round",
-    "Floor",
-    "Ceil",
-    "Sign",
-    "Less",
-    "LessOrEqual",
-    "Greater",
-    "GreaterOrEqual",
-    "Equal",
-    "QuantizeLinear",
-}
-# These pick or move values and never round one. `onnx.reference` does them in whole arrays.
-_MOVING = {
-    *("Identity", "Reshape", "Transpose", "Concat", "Slice", "Gather", "Squeeze", "Unsqueeze", "Shape", "Size"),
-    *("Expand", "Where", "Split", "Flatten", "Pad", "Tile", "Constant", "ConstantOfShape", "Trilu", "Clip", "Max"),
-    *("Min", "Neg", "Abs", "And", "Or", "Not", "Xor", "ReduceMax", "ReduceMin", "DepthToSpace", "SpaceToDepth"),
-    *("NonZero", "IsNaN", "IsInf", *RANKING, *STEPPING),
-}
-_ROUNDING_ONCE = {"Cast", "CastLike", "DequantizeLinear", "PRelu"}
-_MOVING_SLOWLY = {"GatherElements", "GatherND", "GlobalMaxPool", "MaxPool", "OneHot", "Compress", "ReverseSequence"}
-_SAMPLING = {"Resize", "Upsample", "GridSample", "RoiAlign", "DeformConv"}
+_REFERENCE_FIRST = ("reference", "runtime")
+_RUNTIME_FIRST = ("runtime", "reference")
+_PLAIN_ARITHMETIC = ("Add", "Sub", "Mul")
 _SMALL = 20_000  # elements; the rest of `onnx.reference` loops over them in Python
 
 
@@ -53,7 +34,12 @@ def is_random(model: Model, node: Node) -> bool:
     if node.op == "Dropout" and len(node.inputs) > 2 and node.inputs[2]:
         training = model.value(node.inputs[2])
         return training is None or bool(training)
-    return not RANDOM_OPS.isdisjoint((node.op, *inner))
+    return any(Trait.RANDOM in traits_of(op) for op in (node.op, *inner))
+
+
+def _quick_in_reference(node: Node) -> bool:
+    """Whether `onnx.reference` computes it on whole arrays, and with at most one rounding."""
+    return node.has(Trait.EXACT, Trait.ROUNDS_ONCE) and not node.has(Trait.SLOW_REFERENCE)
 
 
 class Evaluator:
@@ -70,14 +56,14 @@ class Evaluator:
         """The result, and which evaluator gave it."""
         if is_random(self.model, node):
             raise CannotReplay("its result is random")
-        if node.standard and node.op in KERNELS and is_wide(values[node.inputs[0]]):
+        if node.standard and node.op in KERNELS and is_unquantized_float(values[node.inputs[0]]):
             try:
                 return KERNELS[node.op](self.call(node, values)), "kernel"
             except (Unsupported, ValueError, IndexError, TypeError, ZeroDivisionError):
                 pass  # another evaluator has this form, or says what is wrong with it
         data = next((values[name] for name in node.reads), None)
-        whole_arrays = node.op in _MOVING | _ROUNDING_ONCE or (node.op in ("Add", "Sub", "Mul") and not is_wide(data))
-        order = ["reference", "runtime"][:: 1 if node.standard and whole_arrays else -1]
+        whole_arrays = _quick_in_reference(node) or (node.op in _PLAIN_ARITHMETIC and not is_unquantized_float(data))
+        order = _REFERENCE_FIRST if node.standard and whole_arrays else _RUNTIME_FIRST
         for source in order:
             if (results := self.opinion(source, node, values)) is not None:
                 return self._conditioned(node, values, results), source
@@ -85,12 +71,14 @@ class Evaluator:
 
     def _conditioned(self, node: Node, values: Mapping[str, Any], results: list[Any]) -> Computed:
         y = results[0]
-        if node.standard and node.op in _MOVING | _MOVING_SLOWLY:
+        if node.standard and node.has(Trait.EXACT):
             return Computed(results)
-        if node.standard and node.op in _ROUNDING_ONCE:
-            return Computed(results, (lambda: 2 * np.abs(widen(y))) if is_wide(y) else None)
-        computed = Computed(results, probe=any(map(is_wide, results)))
-        if node.op in _SAMPLING and is_wide(y):  # a position is an FP32 number too, and far ones are coarse
+        if node.standard and node.has(Trait.ROUNDS_ONCE):
+            return Computed(results, (lambda: 2 * np.abs(widen(y))) if is_unquantized_float(y) else None)
+        computed = Computed(results, probe=any(map(is_unquantized_float, results)))
+        if node.has(Trait.SAMPLES) and is_unquantized_float(
+            y
+        ):  # a position is an FP32 number too, and far ones are coarse
             x = values[node.inputs[0]]
             reach = FP32_UNIT * max(x.shape, default=1) / 2
             computed.algorithms.append(
@@ -104,7 +92,7 @@ class Evaluator:
         """The node's outputs by `onnx.reference` or by ONNX Runtime; None where that one cannot give them."""
         if source == "runtime" and not as_given:
             node, values = unsigned_weights(node, values) or (node, values)
-        quick = node.standard and node.op in _MOVING | _ROUNDING_ONCE | {"Add", "Sub", "Mul"}
+        quick = node.standard and (_quick_in_reference(node) or node.op in _PLAIN_ARITHMETIC)
         if (
             source == "reference"
             and not quick
@@ -115,8 +103,9 @@ class Evaluator:
         ):
             return None
         feeds = {name: values[name] for name in node.reads if values[name] is not None}
-        if source == "reference" and node.op in _MOVING - {"QuantizeLinear"}:
-            if len({value.dtype for value in feeds.values() if is_wide(value)}) > 1:
+        takes_any_float = node.has(Trait.EXACT) and not node.has(Trait.SLOW_REFERENCE, Trait.QUANTIZES)
+        if source == "reference" and takes_any_float:
+            if len({value.dtype for value in feeds.values() if is_unquantized_float(value)}) > 1:
                 feeds = {name: widen(value) for name, value in feeds.items()}
         else:
             feeds = {name: self._as_declared(node, name, value) for name, value in feeds.items()}
@@ -140,7 +129,7 @@ class Evaluator:
         """A float in the model's own type or, where nothing inside the node pins that, in at least FP32."""
         if isinstance(value, list):
             return [item.astype(np.float32) if getattr(item, "dtype", None) == np.float64 else item for item in value]
-        if not is_wide(value):
+        if not is_unquantized_float(value):
             return value
         spec = self.model.specs.get(name)
         dtype = np.dtype(np.float32) if spec is None or spec.dtype is None else spec.dtype

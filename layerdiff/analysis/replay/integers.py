@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from layerdiff.graph.model import Model, Node
-from layerdiff.numerics.formats import Array, is_wide
+from layerdiff.numerics.formats import Array, is_unquantized_float
 
 SATURATED = "saturated sums"
 # The positions of the weights and of their zero point.
@@ -32,7 +32,7 @@ def with_integer_bias(model: Model, node: Node, operands: dict[str, Any]) -> dic
     if (step := bias_step(model, node)) is None:
         return operands
     bias = operands[node.inputs[2]]
-    fits = is_wide(bias) and step.size in (1, bias.size)
+    fits = is_unquantized_float(bias) and step.size in (1, bias.size)
     return operands | {node.inputs[2]: (np.rint(bias.ravel() / step) * step).reshape(bias.shape)} if fits else operands
 
 

@@ -7,18 +7,17 @@ import numpy as np
 from layerdiff.analysis.replay.arithmetic import Explanation
 from layerdiff.analysis.replay.calibrated import judge_calibrated
 from layerdiff.analysis.replay.discrete import judge_discrete
-from layerdiff.analysis.replay.evaluate import RANKING, STEPPING, CannotReplay, Evaluator
+from layerdiff.analysis.replay.evaluate import CannotReplay, Evaluator
 from layerdiff.analysis.replay.integers import SATURATED, bias_step, unsigned_weights
 from layerdiff.analysis.replay.judgement import Assumptions, Judgement
 from layerdiff.analysis.replay.unit import Replay, Unit
 from layerdiff.core.text import dims
 from layerdiff.data.store import Store, as_array
 from layerdiff.graph.model import subgraphs
-from layerdiff.numerics.formats import Array, coarsest, is_wide
+from layerdiff.graph.operators import Trait
+from layerdiff.numerics.formats import Array, coarsest, is_unquantized_float
 from layerdiff.numerics.stats import gap, squares
 
-_SUMS = {"Add", "Sub", "Sum"}
-_CHEAP = _SUMS | {"Mul", "Div", "Neg", "Cast", "Reshape", "Transpose", "Identity"}
 _RECOMPUTED_DEPTH = 3
 
 
@@ -80,13 +79,15 @@ def _as_recomputed(
     model, unit, name = replay.model, replay.unit, replay.unit.targets[0]
     twice, front = set[str](), unit.sources
     for _ in range(_RECOMPUTED_DEPTH if assumed.gpu and not fault.reason else 0):
-        cheap = [model.producer[each] for each in front if each in model.producer and model.producer[each].op in _CHEAP]
+        cheap = [
+            model.producer[each] for each in front if each in model.producer and model.producer[each].has(Trait.CHEAP)
+        ]
         twice.update(each for node in cheap for each in node.writes)
-        front = [each for node in cheap if node.op not in _SUMS for each in node.reads]
-    if not any(model.producer[each].op in _SUMS for each in twice):
+        front = [each for node in cheap if not node.has(Trait.SUM) for each in node.reads]
+    if not any(model.producer[each].has(Trait.SUM) for each in twice):
         return None
     longer = Unit.of(model, [name], unit.store, {*inputs.names, *unit.store.names} - twice)
-    if any(node.op not in _CHEAP for node in longer.working if node not in unit.nodes):
+    if any(not node.has(Trait.CHEAP) for node in longer.working if node not in unit.nodes):
         return None
     try:
         again = Replay(replay.evaluator, longer, inputs, sample)
@@ -107,11 +108,13 @@ def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exa
         return Judgement() if close else Judgement("unjudged", "its values are complex")
     if actual.dtype.kind in "US" and exact.dtype.kind not in "US":
         return Judgement("fault", "holds text where numbers belong", error_squares=np.inf)
-    if not is_wide(exact) or node.op in STEPPING:
+    if not is_unquantized_float(exact) or node.has(Trait.STEPS):
         return judge_discrete(replay, name, actual, assumed, exact)
     if node.op == "TopK" and not node.attributes.get("sorted", 1):
         actual, exact = (np.sort(x, node.attributes.get("axis", -1)) for x in (actual, exact))
-    explanation = Explanation(replay, name, actual if is_wide(actual) else actual.astype(np.float32), assumed, exact)
+    explanation = Explanation(
+        replay, name, actual if is_unquantized_float(actual) else actual.astype(np.float32), assumed, exact
+    )
     judgement = explanation.judge()
     if judgement.status == "fault" and "int8" in assumed.formats:
         return judge_calibrated(explanation, judgement)
@@ -176,7 +179,7 @@ def _agrees(source: str, replay: Replay, name: str, actual: Array, assumed: Assu
     if results is None:
         return None
     other, exact = as_array(results[node.outputs.index(name)]), replay.exact(name)
-    comparable = is_wide(other) and other.shape == exact.shape and replay.source != "runtime"
+    comparable = is_unquantized_float(other) and other.shape == exact.shape and replay.source != "runtime"
     if comparable and Explanation(replay, name, other, Assumptions()).judge().status == "sound":
         return False  # it is the replay again, within FP32 rounding
     return _against(replay, name, actual, assumed, other).status == "sound"
@@ -184,25 +187,30 @@ def _agrees(source: str, replay: Replay, name: str, actual: Array, assumed: Assu
 
 def _hangs_on_a_ranking(replay: Replay, assumed: Assumptions) -> bool:
     """After a flipped ranking or branch, rows move as wholes, and no allowance can describe that."""
-    jumping = RANKING | {"NonMaxSuppression", "If", "NonZero", "Compress", "Gather", "GatherND", "GatherElements"}
     unit = replay.unit
     after = replay.model.reach(name for node in unit.nodes[:-1] if node.index in replay.decided for name in node.writes)
-    if not any(node.op in jumping and not after.isdisjoint(node.writes) for node in unit.nodes):
+    if not any(node.has(Trait.SELECTS) and not after.isdisjoint(node.writes) for node in unit.nodes):
         return False
     return replay.noise(coarsest((*assumed.formats, *assumed.presumed[:1])), 8).flipped
 
 
 def _only_where_inputs_are_broken(replay: Replay, name: str, actual: Array, assumed: Assumptions) -> bool:
     """A runtime may store an infinity, yet hand the next node the finite value that it came from."""
-    broken = {key: value for key, value in replay.feeds.items() if is_wide(value) and not np.isfinite(value).all()}
+    broken = {
+        key: value
+        for key, value in replay.feeds.items()
+        if is_unquantized_float(value) and not np.isfinite(value).all()
+    }
     if not broken or actual.shape != replay.exact(name).shape:
         return False
     poisoned = {key: np.where(np.isfinite(x), x, np.nan) for key, x in broken.items()}
     tainted = as_array(
         replay.with_operands(lambda operands: {key: poisoned.get(key, x) for key, x in operands.items()})[name]
     )
-    if not is_wide(tainted):
-        return replay.unit.last.op in RANKING | STEPPING | {"Cast", "NonMaxSuppression"} or not replay.single
+    if not is_unquantized_float(tainted):
+        last = replay.unit.last
+        deciding = last.has(Trait.RANKS, Trait.STEPS) or last.op in ("Cast", "NonMaxSuppression")
+        return deciding or not replay.single
     if tainted.shape != actual.shape:
         return True
     touched, exact = np.isnan(tainted), replay.exact(name)

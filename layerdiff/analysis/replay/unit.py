@@ -5,35 +5,38 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from layerdiff.analysis.replay.evaluate import RANKING, STEPPING, CannotReplay, Evaluator
+from layerdiff.analysis.replay.evaluate import CannotReplay, Evaluator
 from layerdiff.analysis.replay.integers import with_integer_bias
 from layerdiff.data.store import Store, as_array
 from layerdiff.graph.cut import sources
-from layerdiff.graph.emulate import PRODUCTS
 from layerdiff.graph.model import Model, Node, subgraphs
-from layerdiff.numerics.formats import FP16, FP32, TF32, Array, Format, is_wide, round_to, whole, widen
+from layerdiff.graph.operators import Trait
+from layerdiff.numerics.formats import FP16, FP32, TF32, Array, Format, is_unquantized_float, round_to, whole, widen
 from layerdiff.numerics.ops.base import FP32_UNIT, Computed
 from layerdiff.numerics.stats import gap, rms
 
-_COMPOUND = {"RNN", "GRU", "LSTM", "Attention", "DeformConv"}
+_WHOLE_TYPES = (
+    TensorProto.BOOL,
+    *(getattr(TensorProto, f"{u}INT{bits}") for u in ("", "U") for bits in (8, 16, 32, 64)),
+)
 _PAIRS = 2  # of opposite trials, so that a near-tie flips in one of the two
 _PROBE = 2.0**-14  # large against the FP32 rounding of the evaluator, small enough to act linearly
-_QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 
 def multiplies(node: Node) -> bool:
     """Whether a GPU may run some of this node in TF32."""
-    return node.op in PRODUCTS or node.op in _COMPOUND or not node.standard or any(subgraphs(node.proto))
+    return node.has(Trait.PRODUCT, Trait.HOLDS_PRODUCTS) or not node.standard or any(subgraphs(node.proto))
 
 
 def decides(node: Node) -> bool:
     """Whether a small change to a float input can change this node's result by a whole step."""
     if node.op == "Cast":
-        return node.attributes.get("to") in (2, 3, 4, 5, 6, 7, 9, 12, 13)
+        return node.attributes.get("to") in _WHOLE_TYPES
     return (
-        node.op in RANKING | STEPPING
-        or node.op in ("NonMaxSuppression", "QGemm", *_QUANTIZING)
+        node.has(Trait.RANKS, Trait.STEPS, Trait.QUANTIZES)
+        or node.op in ("NonMaxSuppression", "QGemm")
         or node.op.startswith("QLinear")
     )
 
@@ -97,7 +100,7 @@ class Replay:
         value = store.get(name, sample)
         # Files and older engines hand integers back in other types.
         if spec and spec.dtype is not None and spec.dtype != value.dtype and spec.dtype.kind not in "OUS":
-            return value if is_wide(np.zeros((), spec.dtype)) else value.astype(spec.dtype)
+            return value if is_unquantized_float(np.zeros((), spec.dtype)) else value.astype(spec.dtype)
         return value
 
     def _walk(self, step: Callable[[Node, dict[str, Any]], list[Any]]) -> dict[str, Any]:
@@ -118,7 +121,9 @@ class Replay:
     def _exactly(self, node: Node, operands: dict[str, Any]) -> list[Any]:
         self.computed, self.source = self.evaluator.compute(node, operands)
         if node is not self.unit.last:
-            deciding = decides(node) and (any(map(is_wide, operands.values())) or node.quantizing)
+            deciding = decides(node) and (
+                any(map(is_unquantized_float, operands.values())) or node.has(Trait.QUANTIZED)
+            )
             if deciding:
                 self.decided[node.index] = self.computed.values
             rounds = self.computed.spread or self.computed.probe
@@ -137,8 +142,8 @@ class Replay:
         self.whole_numbers_lost = self.range_left = False
 
         def step(node: Node, operands: dict[str, Any]) -> list[Any]:
-            names = (node.inputs[:2] if node.op in PRODUCTS else []) if fmt is TF32 else list(operands)
-            if fmt is not TF32 and (node.op in ("Resize", "Upsample") or node.quantizing):
+            names = (node.inputs[:2] if node.has(Trait.PRODUCT) else []) if fmt is TF32 else list(operands)
+            if fmt is not TF32 and (node.op in ("Resize", "Upsample") or node.has(Trait.QUANTIZED)):
                 names = names[:1]  # scales stay exact
             if node.op == "Gather":
                 return [
@@ -151,7 +156,7 @@ class Replay:
         return self._walk(step)
 
     def _rounded(self, value: Any, fmt: Format, mode: str) -> Any:
-        if not is_wide(value):
+        if not is_unquantized_float(value):
             return value
         rounded = round_to(value, fmt, mode)
         if fmt is not TF32 and value.size:
@@ -181,7 +186,7 @@ class Replay:
                 noise.flipped |= not all(
                     np.array_equal(a, b)
                     for a, b in zip(results, before, strict=True)
-                    if not is_wide(a) or node.op in STEPPING
+                    if not is_unquantized_float(a) or node.has(Trait.STEPS)
                 )
                 return results
             computed = self.evaluator.compute(node, operands)[0]
@@ -209,8 +214,8 @@ class Replay:
     ) -> Iterator[tuple[str, Array]]:
         """Operands moved by a relative `size`. Parameters and whole numbers are exact, so they stay."""
         for position, (name, value) in enumerate(operands.items()):
-            parameter = position and (node.op in _QUANTIZING or (name in self.model.static and np.size(value) <= 8))
-            if is_wide(value) and not parameter and not whole(value):
+            parameter = position and (node.has(Trait.QUANTIZES) or (name in self.model.static and np.size(value) <= 8))
+            if is_unquantized_float(value) and not parameter and not whole(value):
                 yield name, widen(value) * (1 + size * _signs(random, value.shape))
 
     def _probed(
@@ -224,7 +229,7 @@ class Replay:
             probed = computed.values
         results = []
         for exact, moved in zip(computed.values, probed, strict=True):
-            if is_wide(exact):
+            if is_unquantized_float(exact):
                 exact = widen(exact)
                 response = gap(moved, exact) / _PROBE if np.shape(moved) == exact.shape else 0.0
                 own = (np.abs(exact) + rms(exact)) * _signs(random, exact.shape)

@@ -15,10 +15,10 @@ from layerdiff.core.errors import InputError
 from layerdiff.core.report import Element
 from layerdiff.core.text import count, dims
 from layerdiff.data.store import as_array
-from layerdiff.graph.emulate import PRODUCTS
+from layerdiff.graph.operators import Trait
 from layerdiff.graph.origin import module_of, source_of
 from layerdiff.numerics import locate, task
-from layerdiff.numerics.formats import BF16, FP16, TF32, Array, is_wide, round_to
+from layerdiff.numerics.formats import BF16, FP16, TF32, Array, is_unquantized_float, round_to
 from layerdiff.numerics.stats import distance, gap
 
 _WORST = 5
@@ -77,7 +77,7 @@ def examine(run: Run, tensor: str, sample: int | None = None) -> Detail:
     detail.against = "replay" if values.replay else "other side"
     if values.replay and values.actual is not None:
         detail.stretch = [each.name for each in values.replay.unit.working]
-        if is_wide(values.actual) and is_wide(values.expected):
+        if is_unquantized_float(values.actual) and is_unquantized_float(values.expected):
             detail.fits = dict(_fits(values.replay, tensor, values.actual))
     if (error := values.error) is not None:
         assert values.actual is not None and values.expected is not None
@@ -128,7 +128,7 @@ def _operand(run: Run, name: str, sample: int) -> Operand:
 def _fits(replay: Replay, tensor: str, actual: Array) -> Iterator[tuple[str, float]]:
     """What is left of the own error in a replay that rounds as each arithmetic does."""
     yield "exact", distance(actual, replay.exact(tensor))
-    products = any(node.op in PRODUCTS for node in replay.unit.nodes)
+    products = any(node.has(Trait.PRODUCT) for node in replay.unit.nodes)
     trials = [("tf32 rounded", TF32, "away"), ("tf32 truncated", TF32, "zero")] * products
     for label, fmt, mode in (*trials, ("fp16", FP16, "clamp"), ("bf16", BF16, "even")):
         try:

@@ -18,6 +18,7 @@ from layerdiff.core import serial
 from layerdiff.core.errors import InputError
 from layerdiff.core.report import Report
 from layerdiff.data.files import existing
+from layerdiff.data.fingerprint import FileChange
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.graph import files
@@ -157,9 +158,9 @@ def _run(folder: Path, index: dict[str, Any]) -> Run:
     changes = origin.changes()
     run = Run(report, model, stores[0], sides, origin, partial=index["partial"])
     run.notes = [
-        f"{path} {change} since this run, which shows it as it was."
+        f"{path} has changed since this run, which shows it as it was."
         for path, change in changes.items()
-        if change == "has changed"
+        if change is FileChange.CHANGED
     ]
     weights, stale = files.weight_files(model), {Path(path).resolve() for path in changes}
     run.has_weights = all(file.is_file() and file.resolve() not in stale for file in weights)
@@ -173,10 +174,9 @@ def arguments_of(run: Run) -> dict[str, Any]:
     if run.origin.arguments is None:
         raise InputError("That run was given objects in Python, and no files. Call `layerdiff.bisect` with them.")
     for path, change in run.origin.changes().items():
-        since = "since the last run" if change == "has changed" else "any more"
+        state = "has changed since the last run" if change is FileChange.CHANGED else "is not here any more"
         raise InputError(
-            f"{path} {change} {since}, so that run cannot be continued. "
-            "Name the files: `layerdiff bisect MODEL --inputs FILE`."
+            f"{path} {state}, so that run cannot be continued. Name the files: `layerdiff bisect MODEL --inputs FILE`."
         )
     backend = run.report.candidate.backend  # a default must not turn into another backend
     return ({"candidate": backend} if backend not in ("file", "engine") else {}) | run.origin.arguments

@@ -17,7 +17,7 @@ from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.report import Finding, Reproducer
 from layerdiff.graph.cut import cut
-from layerdiff.numerics.formats import is_wide
+from layerdiff.numerics.formats import is_unquantized_float
 
 
 def reproduce(run: Run, tensor: str, folder: Path, progress: Progress) -> Reproducer:
@@ -43,7 +43,9 @@ def reproduce(run: Run, tensor: str, folder: Path, progress: Progress) -> Reprod
         if value is not None
     }
     expected = (
-        values.expected.astype(specs[tensor].dtype or np.float32) if is_wide(values.expected) else values.expected
+        values.expected.astype(specs[tensor].dtype or np.float32)
+        if is_unquantized_float(values.expected)
+        else values.expected
     )
     region = Region(unit.nodes, cut(run.model, unit.nodes, inputs | {tensor: expected}, [tensor]), inputs)
     failing = Failing(region, {tensor: expected}, {tensor: values.actual})

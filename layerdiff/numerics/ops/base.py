@@ -12,6 +12,8 @@ FP32_UNIT = 2.0**-21
 
 @dataclass
 class Call:
+    """One use of an operator: its operands, with floats in float64 and absent ones None, and its attributes."""
+
     op: str
     inputs: Sequence[Any]
     attributes: Mapping[str, Any]
@@ -47,7 +49,9 @@ class Computed:
     probe: bool = False
     terms: int = 1  # the length of its sums
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
-    flooded: Array | float | None = None  # the finite result that it gives once such an intermediate overflows
+    result_on_overflow: Array | float | None = (
+        None  # the finite result that it gives once such an intermediate overflows
+    )
     algorithms: list[Algorithm] = field(default_factory=list)
 
 

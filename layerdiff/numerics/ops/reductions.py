@@ -102,7 +102,7 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
         spread,
         terms=terms,
         peak=lambda: in_output(np.sum(x * x, axes, keepdims=True)),
-        flooded=bias,
+        result_on_overflow=bias,
         algorithms=[Algorithm("one-pass variance", one_pass)],
     )
 
@@ -141,7 +141,7 @@ def _response_norm(call: Call) -> Computed:
     padded = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     total = functools.reduce(np.add, (padded[:, start : start + x.shape[1]] for start in range(size)))
     y = x / (call.get("bias", 1.0) + call.get("alpha", 1e-4) / size * total) ** call.get("beta", 0.75)
-    return Computed([y], lambda: 4 * np.abs(y), terms=size, peak=lambda: total, flooded=0.0)
+    return Computed([y], lambda: 4 * np.abs(y), terms=size, peak=lambda: total, result_on_overflow=0.0)
 
 
 KERNELS: dict[str, Kernel] = {

@@ -17,6 +17,8 @@ def trailing(x: Array, indices: Iterable[int | slice]) -> Array:
 
 
 class Windows:
+    """The geometry of a sliding window: its kernel, strides, dilations and padding."""
+
     def __init__(self, call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> None:
         rank = len(sizes)
         self.kernel = list(kernel)

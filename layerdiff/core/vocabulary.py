@@ -1,0 +1,88 @@
+"""The fixed words of a report. Their values are the JSON's strings."""
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    """An enum that compares, hashes and prints as its string, so scripts that test `verdict == "match"` work."""
+
+    def __str__(self) -> str:
+        return self.value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Verdict(Word):
+    """The answer of a command in one word. `Answer.exit_code` maps each to its exit code."""
+
+    # run and bisect
+    MATCH = "match"
+    ROUNDING = "rounding"
+    DIVERGED = "diverged"
+    INCONCLUSIVE = "inconclusive"
+    # the other commands
+    OK = "ok"
+    FIXED = "fixed"
+    REPAIRED = "repaired"
+    FAILED = "failed"
+    UNUSABLE = "unusable"
+
+
+class Cause(Word):
+    """What kind of thing a finding is. docs/method.md gives the meanings."""
+
+    FAULT = "fault"
+    OVERFLOW = "overflow"
+    UNDERFLOW = "underflow"
+    AMPLIFIED = "amplified"
+    LOWER_PRECISION = "lower-precision"
+    OPTIMIZATION = "optimization"
+    QUANTIZATION = "quantization"
+    EXPORT = "export"
+    # inspect
+    FALLBACK = "fallback"
+    # check
+    INVALID = "invalid"
+    UNSUPPORTED = "unsupported"
+    RANGE = "range"
+
+
+class Precision(Word):
+    """A number format that a side computes in, or is asked to."""
+
+    FP32 = "fp32"
+    TF32 = "tf32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+    INT8 = "int8"
+    FP8 = "fp8"
+
+
+SIXTEEN_BIT = (Precision.FP16, Precision.BF16)
+COARSE_FLOATS = (Precision.TF32, *SIXTEEN_BIT)
+
+
+class Role(Word):
+    """Which of the two sides of a comparison."""
+
+    CANDIDATE = "candidate"
+    REFERENCE = "reference"
+
+
+class LayerRole(Word):
+    """What a layer of an engine does. An opaque one is a plugin or a fused region that hides its inside."""
+
+    COMPUTE = "compute"  # a convolution or a matrix product
+    REFORMAT = "reformat"
+    CAST = "cast"
+    OPAQUE = "opaque"
+    OTHER = "other"
+
+
+class QuantizerKind(Word):
+    """What a quantizer is applied to."""
+
+    ACTIVATION = "activation"
+    WEIGHT = "weight"
+    BIAS = "bias"
