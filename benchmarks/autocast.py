@@ -12,20 +12,22 @@ import numpy as np
 
 from benchmarks import large
 from benchmarks.processes import layerdiff
-from layerdiff.analysis.job import open_job
 from layerdiff.core.options import Options
+from layerdiff.core.vocabulary import Precision
 from layerdiff.graph.measure import multiply_accumulates
 from layerdiff.numerics.stats import distance
+from layerdiff.session.opening import open_session
 
 
 def judge(folder, file):
     options = Options("emulate", candidate_model=folder / file)
-    with open_job(folder / "overflow.onnx", folder / "bert.npz", options) as job:
-        job.candidate.backend.as_typed("fp16")
-        model = job.candidate.model
+    with open_session(folder / "overflow.onnx", folder / "bert.npz", options, converted_to=Precision.FP16) as session:
+        model = session.candidate.model
         products = [node for node in model.nodes if node.op == "MatMul"]
-        seen = job.build([name for node in products for name in (*node.reads, *node.writes) if name in model.producer])
-        error = distance(seen.get("output"), job.oracle.run(job.model, job.inputs).get("output"))
+        seen = session.build(
+            [name for node in products for name in (*node.reads, *node.writes) if name in model.producer]
+        )
+        error = distance(seen.get("output"), session.experiment(session.model, session.inputs).get("output"))
         work = {
             node: multiply_accumulates(node, lambda name: seen.shape(name) if name in seen else model.specs[name].shape)
             for node in products

@@ -19,13 +19,12 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import onnx
 
-from layerdiff.analysis.compare import compare
-from layerdiff.analysis.evidence import final
-from layerdiff.analysis.job import open_job
+from layerdiff.commands.run import run
 from layerdiff.core.errors import BackendError, InputError
 from layerdiff.core.options import Options
 from layerdiff.data.store import as_array
 from layerdiff.numerics.stats import Tally
+from layerdiff.session.opening import open_session
 
 
 def cases(pattern=""):
@@ -64,9 +63,9 @@ def trial(candidate, name, model, inputs, outputs, atol, rtol):
     feeds = dict(zip((value.name for value in model.graph.input), inputs, strict=False))
     expected = dict(zip((value.name for value in model.graph.output), outputs, strict=False))
     try:
-        with open_job(model, feeds or None, Options(candidate, timeout=120)) as job:
-            report, _ = compare(job)
-            truth = _truth(name, final(job.candidate), expected, atol, rtol)
+        with open_session(model, feeds or None, Options(candidate, timeout=120)) as session:
+            report, evidence = run(session)
+            truth = _truth(name, evidence.candidate.seen.shipped, expected, atol, rtol)
     except (InputError, BackendError) as error:
         kind = "hung" if getattr(error, "kind", "") == "hung" else "bad input" if error.exit_code == 2 else "refused"
         return {"name": name, "truth": kind, "verdict": "-", "said": str(error)}

@@ -18,10 +18,10 @@ import onnxruntime
 
 from benchmarks import faults
 from benchmarks.graphs import FAMILIES
-from layerdiff.analysis.job import open_job
-from layerdiff.analysis.run import explain, gather
+from layerdiff.commands.run import run
 from layerdiff.core.errors import BackendError
 from layerdiff.core.options import Options
+from layerdiff.session.opening import open_session
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 _UNITS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
@@ -83,14 +83,12 @@ def trial(candidate, seed, number, faulty):
     if candidate == "emulate" and precision == "fp32":
         candidate = "ort"
     try:
-        with open_job(model, feeds, Options(candidate, candidate_model=twin, precision=precision)) as job:
-            report = explain(gather(job))
+        with open_session(model, feeds, Options(candidate, candidate_model=twin, precision=precision)) as session:
+            report, evidence = run(session)
             # For the baseline: the least `--atol t --rtol t` that each tensor passes.
             needs = []
             for row in report.layers:
-                ours, theirs = (
-                    side.trace.get(row.tensor).astype(np.float64) for side in (job.candidate, job.reference)
-                )
+                ours, theirs = (side.seen.trace.get(row.tensor).astype(np.float64) for side in evidence.sides)
                 with np.errstate(invalid="ignore"):
                     ratio = (
                         np.abs(ours - theirs) / np.maximum(1, np.abs(theirs)) if ours.shape == theirs.shape else np.inf

@@ -16,8 +16,8 @@ from pathlib import Path
 import onnx
 
 from benchmarks.graphs import chain
-from layerdiff.analysis.saved import detail, folder
 from layerdiff.data import history
+from layerdiff.runs import detail, folder
 
 
 def readable():

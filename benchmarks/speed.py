@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 
 from benchmarks.processes import LAYERDIFF, Cost, layerdiff, measure, polygraphy
-from layerdiff.backends import trt
+from layerdiff.backends.tensorrt.library import installed
 from layerdiff.data.encode import polygraphy_inputs
 
 _FLOOR = """
@@ -89,7 +89,7 @@ def on_cpu(folder, rival, repeats):
 def on_gpu(folder, rival):
     from benchmarks import large
 
-    rtx = trt.installed() == "tensorrt_rtx"
+    rtx = installed() == "tensorrt_rtx"
     os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(rtx))
     # `polygraphy run` has no flag to build for the GPU at hand in TensorRT-RTX.
     (folder / "gpu.py").write_text(

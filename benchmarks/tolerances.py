@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.graphs import FAMILIES
 from layerdiff import compare
-from layerdiff.analysis.job import open_job
 from layerdiff.core.options import Options
 from layerdiff.numerics.stats import Tally
+from layerdiff.session.opening import open_session
 
 
 def trial(candidate, family, precision, seed, further=200):
@@ -21,8 +21,10 @@ def trial(candidate, family, precision, seed, further=200):
     random = np.random.default_rng(seed)
     candidate = "ort" if (candidate, precision) == ("emulate", "fp32") else candidate
     report = compare(model, [sample(random) for _ in range(4)], candidate=candidate, precision=precision)
-    with open_job(model, [sample(random) for _ in range(further)], Options(candidate, precision=precision)) as job:
-        ours, theirs = job.build(), job.oracle.run(job.model, job.inputs)
+    with open_session(
+        model, [sample(random) for _ in range(further)], Options(candidate, precision=precision)
+    ) as session:
+        ours, theirs = session.build(), session.experiment(session.model, session.inputs)
         return {
             row.name: sum(
                 not Tally(**vars(row.suggested)).add(ours.get(row.name, each), theirs.get(row.name, each)).outside

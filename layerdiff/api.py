@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from layerdiff.commands import compare as flow
 from layerdiff.core.errors import BackendError, InputError, LayerdiffError
 from layerdiff.core.options import Options
 from layerdiff.core.report import Report
-from layerdiff.views.deliver import FILES, deliver
 
 if TYPE_CHECKING:
     import onnx
@@ -52,8 +52,8 @@ class Keywords(TypedDict, total=False):
 
 
 def _answer(bisecting: bool, model: Any, inputs: Any, keywords: dict[str, Any]) -> Report:
-    targets = {name: keywords.pop(name, None) for name in FILES}
-    return deliver(model, inputs, Options(**keywords), targets, bisecting=bisecting)
+    targets = {name: keywords.pop(name, None) for name in flow.FILES}
+    return flow.compare(model, inputs, Options(**keywords), targets, bisecting=bisecting)
 
 
 def compare(

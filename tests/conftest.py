@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 
-from layerdiff.analysis.doctor import examine
 from layerdiff.cli import invoke
+from layerdiff.commands.doctor import examine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

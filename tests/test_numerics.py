@@ -10,10 +10,10 @@ from hypothesis.extra.numpy import arrays
 from layerdiff.core.hardware import fast_precisions
 from layerdiff.numerics import task
 from layerdiff.numerics.formats import BF16, FP16, FP32, TF32, round_to, storage
-from layerdiff.numerics.locate import whereabouts
 from layerdiff.numerics.quantize import grid_step
 from layerdiff.numerics.stats import Tally
 from layerdiff.numerics.tolerance import suggest
+from layerdiff.wording.places import whereabouts
 
 VALUES = arrays(np.float32, 24, elements=st.floats(-1e4, 1e4, width=32))
 NOISE = np.random.default_rng(0).standard_normal((2, 8, 12, 12)).astype(np.float32)

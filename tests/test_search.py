@@ -5,7 +5,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerdiff.analysis.search import first_failing, shrink
+from layerdiff.diagnosis.search import first_failing, shrink
 
 
 @given(st.integers(0, 5000), st.sets(st.integers(0, 5000), max_size=6))

@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx
 import pytest
 
-from layerdiff.analysis.saved import folder
 from layerdiff.data import history
+from layerdiff.runs import folder
 from tests.support import FIXTURES, MARKUP, faulty_run
 
-app = pytest.importorskip("layerdiff.views.triage.app")
+app = pytest.importorskip("layerdiff.commands.triage")
 
 
 def drive(*steps, run=None, size=(80, 24)):

@@ -1,1 +1,5 @@
-"""One small protocol, and a file for each runtime. Runtimes are imported in worker processes only."""
+"""Where a side's numbers come from: a registry, and a folder for each runtime.
+
+Other packages ask what a backend can do, through its `Traits` and the classes of `capabilities`, and never which it
+is. Runtimes themselves are imported in worker processes only.
+"""

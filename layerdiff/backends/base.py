@@ -1,39 +1,161 @@
-"""What the analysis asks of a runtime."""
+"""The three kinds of source for a side's numbers: a live runtime, a recording, and a framework's own module."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+import contextlib
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
+from layerdiff.backends.recipes import Expectation, LayerdiffRecipe, Recipe
+from layerdiff.core.answers import Component
+from layerdiff.core.errors import BackendError, Unavailable
+from layerdiff.core.options import Options
 from layerdiff.core.report import Side
+from layerdiff.core.vocabulary import Precision
+from layerdiff.data.capture import Capture
+from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
+from layerdiff.graph import mark
 from layerdiff.graph.model import Model
 
 
-@dataclass
+@dataclass(frozen=True)
 class Traits:
-    """What is known of a side before its numbers are read."""
+    """What is known of a side before its numbers are read. The defaults suit an FP32 runtime on a CPU."""
 
     side: Side
-    live: bool = True  # it can run any model, marked in any way
-    gpu: bool | None = False  # None for a file of unknown origin
-    formats: set[str] = field(default_factory=set)  # coarser than FP32, and permitted by its settings
-    built_in: dict[str, int] = field(default_factory=dict)  # an engine's compute layers, by their declared precision
+    # The formats coarser than FP32 that its settings permit. Too many hide faults, and too few raise false alarms.
+    formats: frozenset[Precision] = frozenset()
+    gpu: bool | None = False  # None where its origin is unknown
+    memory: int | None = None  # bytes free on its device
     resolution: float = 0.0  # relative error of the values as they were written down
-    memory: int | None = None  # free on its device
-    debug_tensors: bool = False
-    notes: list[str] = field(default_factory=list)
+    literal: bool = False  # it computes node by node as the graph says, so it is judged only where it looks wrong
+    oracle_kernels: bool = False  # it runs the oracle's own kernels, so the oracle's consent proves nothing
+    oracle_can_resume: bool = False  # the oracle may go on from its tensors instead of computing them again
+    inputs_unchecked: bool = False  # it ran elsewhere, and only the user says on which inputs
+    tf32_default_of: str | None = None  # the runtime that turns TF32 on unless it is told not to
+    layer_precisions: Mapping[str, int] | None = None  # of a prebuilt engine: its compute layers, counted
 
 
-class Backend(Protocol):
-    name: str
+class Source(ABC):
+    """All that the three kinds share: they say what they are, and can be closed."""
 
+    _traits: Traits | None = None
+
+    @property
     def traits(self) -> Traits:
-        """Raises BackendError if the runtime is missing."""
+        if self._traits is None:
+            self._traits = self.describe()
+        return self._traits
+
+    @abstractmethod
+    def describe(self) -> Traits:
+        """Asked once. Raises `Unavailable` if the runtime cannot start."""
+
+    def caveats(self, model: Model) -> list[str]:
+        """What the reader of a report on this model should know about this source."""
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        """Stop its workers, if it has any."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a runtime is opened with. `name` is the one that it is registered under."""
+
+    name: str
+    options: Options
+    scratch: Scratch
+    precision: Precision | None = None  # to compute in; None for what the runtime does when left alone
+    converted_to: Precision | None = None  # models arrive with their types set for this, and must keep them
+
+
+@dataclass(frozen=True)
+class Request:
+    """One build, run on every sample. It returns the model's outputs, and the tensors in `marks` too."""
+
+    model: Model
+    inputs: Store
+    marks: Sequence[str] = ()
+    fresh: bool = False  # nothing that an earlier build chose may be reused
+
+
+class Runtime(Source):
+    """A source that runs any ONNX graph, marked in any way. This is what the registry holds.
+
+    Opening one must be quick: start a worker, and leave the waiting to `describe`.
+    """
+
+    label: ClassVar[str]  # what a sentence calls it
+    reference_precision: ClassVar[Precision | None] = None  # what it is opened with as the reference
+    honours_types: ClassVar[bool] = False  # it rounds as a graph's FP16 and BF16 types say, so it can verify a fix
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.prepared = functools.cache(self.prepare)
+
+    @abstractmethod
+    def run(self, request: Request) -> Store:
+        """Raises `RunFailure` if the runtime refuses the model, crashes or hangs."""
+
+    def prepare(self, model: Model) -> Model:
+        """The graph that really runs, with the same names for its tensors. Call it as `prepared`, which remembers."""
+        return model
 
     def markable(self, model: Model) -> list[str]:
         """The tensors worth asking for, in graph order."""
+        return mark.markable(model)
 
-    def run(self, model: Model, inputs: Store, marks: Sequence[str] = (), **switches: Any) -> Store:
-        """The model's outputs and the marked tensors for each sample. Raises RunFailure."""
+    @classmethod
+    def recipe(cls, side: Side, expectation: Expectation) -> Recipe:
+        """How someone else runs a reproducer as this side did. The runtime need not be installed."""
+        return LayerdiffRecipe(side, expectation)
 
-    def close(self) -> None: ...
+    @classmethod
+    def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
+        """Its lines in `doctor`. It counts as working if the line under its own name is ok."""
+        return [cls.try_out(settings, None)]
+
+    @classmethod
+    def try_out(cls, settings: Settings, fix: str | None) -> Component:
+        """Start it, and say how that went. `fix` is the command to offer if it fails."""
+        try:
+            with contextlib.closing(cls(settings)) as runtime:
+                runtime.self_test()
+                return Component(settings.name, runtime.traits.side.title, True)
+        except BackendError as error:
+            state = f"{error.problem} {error.words}" if isinstance(error, Unavailable) else str(error)
+            return Component(settings.name, state.strip().partition("\n")[0][:200], False, fix)
+
+    def self_test(self) -> None:
+        """Raise `BackendError` for whatever `describe` is too quick to notice."""
+
+
+class Recording(Source):
+    """A source whose tensors were settled beforehand: saved outputs, or an engine that is built already."""
+
+    @abstractmethod
+    def tensors(self, model: Model, inputs: Store) -> Store:
+        """All that it has of this model's tensors, for these inputs."""
+
+    @abstractmethod
+    def markable(self, model: Model) -> list[str]:
+        """The tensors that it may have, in graph order."""
+
+    @abstractmethod
+    def is_as_shipped(self, model: Model, store: Store) -> bool:
+        """Whether the outputs in that store are those of the unmarked model."""
+
+
+class Framework(Source):
+    """A source that runs the module that the model was exported from. Its tensors have no ONNX names yet."""
+
+    @abstractmethod
+    def capture(self, inputs: Store) -> tuple[list[Capture], Store]:
+        """For each sample, the steps of a forward pass; and their values, under the steps' keys."""
+
+    @abstractmethod
+    def weights(self, names: Sequence[str]) -> Store:
+        """These parameters and buffers, as one sample."""

@@ -1,70 +1,131 @@
-"""From what the user typed to a backend. One that was named never gives way to another."""
+"""Which runtime does which job. One that was named never gives way to another."""
 
 import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-from layerdiff.backends import trt
-from layerdiff.backends.base import Backend
-from layerdiff.backends.emulate import Emulator
-from layerdiff.backends.ort import OnnxRuntime
-from layerdiff.core.errors import BackendError, InputError
+from layerdiff.backends import registry
+from layerdiff.backends.base import Runtime, Settings
+from layerdiff.backends.capabilities import EngineBuilder, Loader, Oracle, PrebuiltEngine
+from layerdiff.backends.recipes import Expectation, LayerdiffRecipe, Recipe
+from layerdiff.core.errors import Absent, BackendError, InputError
 from layerdiff.core.options import Options
+from layerdiff.core.report import Side
 from layerdiff.core.text import near_miss
-from layerdiff.data.files import existing, head
+from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
+from layerdiff.data.files import existing
 from layerdiff.data.scratch import Scratch
 
-NAMES = ("trt", "ort", "ort:plain", "ort:cuda", "ort:tensorrt", "emulate")
+DEFAULT_REFERENCE = _ORACLE = "ort:plain"
+ESSENTIAL, _PREFERRED, EMULATOR = "ort", "trt", "emulate"
 
 
-def is_engine(path: Path) -> bool:
-    return path.is_file() and (path.suffix in (".engine", ".plan", ".trt") or head(path).startswith((b"ptrt", b"ftrt")))
+class Lack(Enum):
+    """Why TensorRT cannot be used here."""
+
+    NOT_INSTALLED = auto()
+    NO_GPU = auto()
+    BROKEN = auto()
 
 
-def is_name(choice: Any) -> bool:
-    return isinstance(choice, str) and choice in NAMES
+@dataclass(frozen=True)
+class Substitute:
+    """No candidate was named, and TensorRT could not be it: the emulator was taken, or else the CPU runtime."""
+
+    lack: Lack
+    emulated: bool
 
 
-def named(name: str, options: Options, scratch: Scratch, precision: str | None) -> Backend:
-    if precision == "int8":
+def open_runtime(settings: Settings) -> Runtime:
+    if settings.precision is Precision.INT8:
         raise InputError(
             "--precision int8 describes saved outputs or an engine; layerdiff does not calibrate. "
             "Give a quantized model as --candidate-model instead."
         )
-    if name == "trt":
-        return trt.TensorRT(options, scratch, precision)
-    return (
-        Emulator(options, scratch, precision) if name == "emulate" else OnnxRuntime(name, options, scratch, precision)
-    )
+    return registry.load(settings.name)(settings)
 
 
-def default(options: Options, scratch: Scratch, precision: str | None, *, emulate: bool = False) -> tuple[Backend, str]:
-    """The candidate when none is named, and a sentence on why if it is not TensorRT."""
-    reason = "TensorRT is not installed"
-    if trt.installed():
-        backend = named("trt", options, scratch, precision)
+def open_reference(name: str, options: Options, scratch: Scratch) -> Runtime:
+    return open_runtime(Settings(name, options, scratch, registry.load(name).reference_precision))
+
+
+def open_default(
+    options: Options, scratch: Scratch, converted_to: Precision | None = None
+) -> tuple[Runtime, Substitute | None]:
+    """The candidate when none is named."""
+
+    def opened(name: str) -> Runtime:
+        return open_runtime(Settings(name, options, scratch, options.precision, converted_to))
+
+    try:
+        preferred = opened(_PREFERRED)
+    except Absent:
+        lack = Lack.NOT_INSTALLED
+    else:
         try:
-            backend.traits()
+            preferred.describe()
         except BackendError as error:
-            backend.close()
-            reason = "There is no NVIDIA GPU" if isinstance(error, trt.NoTensorRT) else "TensorRT cannot be imported"
+            preferred.close()
+            lack = Lack.NO_GPU if isinstance(error, Absent) else Lack.BROKEN
         else:
-            return backend, ""
-    if emulate or precision in ("tf32", "fp16", "bf16"):
-        said = (
-            f"{reason}, so the candidate is an emulation on the CPU. "
-            "It shows what rounding costs, not TensorRT's faults."
-        )
-        return named("emulate", options, scratch, precision), said
-    return named(
-        "ort", options, scratch, precision
-    ), f"{reason}, so the candidate is ONNX Runtime with its optimizations."
+            return preferred, None
+    emulated = (options.precision or converted_to) in COARSE_FLOATS
+    return opened(EMULATOR if emulated else ESSENTIAL), Substitute(lack, emulated)
+
+
+def open_oracle(options: Options, scratch: Scratch) -> Oracle:
+    oracle = open_runtime(Settings(_ORACLE, options, scratch))
+    assert isinstance(oracle, Oracle)
+    return oracle
+
+
+def open_loaders(options: Options, scratch: Scratch) -> Iterator[Loader]:
+    """The runtimes that `check` asks: first the one that must be there, then TensorRT if it is installed."""
+    for name in (ESSENTIAL, _PREFERRED):
+        try:
+            loader = open_runtime(Settings(name, options, scratch))
+        except Absent:
+            continue
+        assert isinstance(loader, Loader)
+        yield loader
+
+
+def _engine_builder() -> type[EngineBuilder]:
+    builder = registry.load(_PREFERRED)
+    assert issubclass(builder, EngineBuilder)
+    return builder
+
+
+def open_engine_builder(options: Options, scratch: Scratch, precision: Precision | None) -> EngineBuilder:
+    return _engine_builder()(Settings(_PREFERRED, options, scratch, precision))
+
+
+def is_engine(path: Path) -> bool:
+    return _engine_builder().is_engine(path)
+
+
+def open_engine(path: Path, options: Options, scratch: Scratch, believed: Precision | None) -> PrebuiltEngine:
+    return _engine_builder().open_engine(path, Settings("engine", options, scratch, believed))
+
+
+def recipe_for(side: Side, expectation: Expectation) -> Recipe:
+    """From a report's description of a side, so it works for a saved run too."""
+    if side.backend in ("file", "engine", "pytorch"):  # no runtime of their own; TensorRT is the likeliest one meant
+        return _engine_builder().recipe(side, expectation)
+    if registry.is_registered(side.backend):
+        return registry.load(side.backend).recipe(side, expectation)
+    return LayerdiffRecipe(side, expectation)
 
 
 def file_of(choice: Any, role: str) -> Path:
+    """The file or folder that was given as a side, since it names no runtime."""
     if isinstance(choice, str) and not os.path.exists(choice) and not Path(choice).suffix:
+        known = registry.names()
         raise InputError(
-            f'The {role} "{choice}" is neither a file nor one of {", ".join(NAMES)}.{near_miss(choice, NAMES)}'
+            f'The {role} "{choice}" is neither a file nor one of {", ".join(known)}.{near_miss(choice, known)}'
         )
     path = existing(choice, role)
     if path.suffix == ".onnx":

@@ -14,11 +14,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from layerdiff.core.errors import BackendError, InputError, LayerdiffError, RunFailure
+from layerdiff.core.errors import BackendError, Failure, InputError, LayerdiffError, RunFailure, Unavailable
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from layerdiff.backends.worker import serve; serve(sys.argv[1])"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m|\x00")
-_LAST_LINES = 6
+_LAST_LINES = 6  # of a runtime's output: room for a cause and the errors that follow from it
+_START_TIMEOUT = 120  # seconds; an import from a cold disk can outlast a short --timeout
 
 
 class Worker:
@@ -52,7 +53,9 @@ class Worker:
             process, began = self._process, time.monotonic()
             assert process.stdin and process.stdout
             # A timeout bounds the runtime's work; an interpreter that is still starting has done none.
-            alarm = threading.Timer(self.timeout if function != "describe" else max(self.timeout, 120), process.kill)
+            alarm = threading.Timer(
+                self.timeout if function != "describe" else max(self.timeout, _START_TIMEOUT), process.kill
+            )
             alarm.daemon = True
             alarm.start()
             try:
@@ -61,7 +64,8 @@ class Worker:
                 status, result = pickle.load(process.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
                 process.wait()
-                status, result = "hung" if time.monotonic() - began >= self.timeout else "crashed", ""
+                status = Failure.HUNG if time.monotonic() - began >= self.timeout else Failure.CRASHED
+                result = ""
             except BaseException:
                 process.kill()  # its answer would otherwise go to the next caller
                 process.wait()
@@ -77,12 +81,19 @@ class Worker:
             raise result
         raise self._failure(status, result, process.returncode)
 
-    def _failure(self, kind: str, error: str, code: int | None) -> RunFailure:
+    def describe(self) -> Any:
+        """The answer of the module's `describe`, which is the first call and so shows whether the runtime imports."""
+        try:
+            return self.call("describe")
+        except RunFailure as error:
+            raise Unavailable(f"{self.title} cannot be imported:", "Run `layerdiff doctor`.", error.words) from None
+
+    def _failure(self, kind: Failure, error: str, code: int | None) -> RunFailure:
         lines = [line.strip()[:400] for line in (*self.log.splitlines(), *error.splitlines()) if line.strip()]
         words = "\n".join(list(dict.fromkeys(line for line in lines if "[V:" not in line))[-_LAST_LINES:])
-        if kind == "hung":
+        if kind is Failure.HUNG:
             what = f"gave no answer within {self.timeout:g} s and was stopped. Raise --timeout if it was only slow."
-        elif kind == "crashed":
+        elif kind is Failure.CRASHED:
             how = signal.Signals(-code).name if code and code < 0 else f"exit code {code}"
             what = f"crashed ({how})." + (" It may have run out of memory: lower --memory." if code == -9 else "")
         else:
@@ -129,7 +140,7 @@ def serve(module_name: str) -> None:
         except LayerdiffError as error:
             answer = "explained", error
         except Exception as error:
-            answer = "refused", str(error) or type(error).__name__
+            answer = Failure.REFUSED, str(error) or type(error).__name__
             if isinstance(error, OSError) and (explained := InputError.for_full_disk(error)):
                 answer = "explained", explained
         pickle.dump(answer, answers)

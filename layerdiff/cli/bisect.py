@@ -23,10 +23,10 @@ def command(model: str | None, run: str | None, **values: Any) -> int:
     from layerdiff.cli.comparison import compare
 
     if model is None:
-        from layerdiff.analysis.saved import folder
         from layerdiff.data import history
+        from layerdiff.runs import folder
 
-        values = folder.arguments_of(folder.read(run or history.last())) | shared.given(values)
+        values = folder.read(run or history.last()).arguments() | shared.given(values)
         model = values.pop("model")
 
     usual = Path(f"{Path(model).stem}.workaround.onnx")

@@ -10,14 +10,14 @@ from layerdiff.cli import shared
 @shared.reporting
 def command(model: str, output: str | None, shapes: tuple[str, ...], json: str | None, everything: bool) -> int:
     """Find all that is wrong with a model file. Needs no GPU and no inputs."""
-    from layerdiff.analysis.check.flow import check
+    from layerdiff.cli.answering import answering
+    from layerdiff.commands.check import check
     from layerdiff.core.options import Options, parse_shapes
     from layerdiff.data.files import check_target
-    from layerdiff.views import review
-    from layerdiff.views.answering import answering
+    from layerdiff.views import check as view
 
     target = check_target(output, [model], "-o") if output else None
     options = Options(shapes=parse_shapes(shapes, "--shapes"))
     return answering(
-        lambda progress: check(model, target, options, progress), review.show, json, everything, [model], output
+        lambda progress: check(model, target, options, progress), view.show, json, everything, [model], output
     )

@@ -7,9 +7,9 @@ from layerdiff.cli import shared
 @shared.capability
 @shared.reporting
 def command(capability: str | None, json: str | None, everything: bool) -> int:
-    """Check the runtimes and the GPU, and say how to mend each gap."""
-    from layerdiff.analysis.doctor import examine
+    """Check the runtimes and the GPU, and say how to fix each gap."""
+    from layerdiff.cli.answering import answering
+    from layerdiff.commands.doctor import examine
     from layerdiff.views import doctor
-    from layerdiff.views.answering import answering
 
     return answering(lambda _: examine(capability), doctor.show, json, everything)

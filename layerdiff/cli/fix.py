@@ -24,15 +24,15 @@ from layerdiff.cli import shared
 @shared.reporting
 def command(model: str, output: str, inputs: str | None, json: str | None, everything: bool, **values: Any) -> int:
     """Write a low-precision model that meets the target."""
-    from layerdiff.analysis.fix.flow import fix
+    from layerdiff.cli.answering import answering
+    from layerdiff.commands.fix import fix
     from layerdiff.core.options import Options
     from layerdiff.data.files import check_target
-    from layerdiff.views import cure
-    from layerdiff.views.answering import answering
+    from layerdiff.views import fix as view
 
     options = Options(**shared.given(values))
     read = [model, inputs, *options.files]
     target = check_target(output, read, "-o")
     return answering(
-        lambda progress: fix(model, inputs, options, target, progress), cure.show, json, everything, read, output
+        lambda progress: fix(model, inputs, options, target, progress), view.show, json, everything, read, output
     )

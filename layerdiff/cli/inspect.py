@@ -4,6 +4,7 @@ import click
 
 from layerdiff.cli import shared
 from layerdiff.core.options import PRECISIONS
+from layerdiff.core.vocabulary import Precision
 
 
 @click.command("inspect")
@@ -41,21 +42,18 @@ def command(
     **values: Any,
 ) -> int:
     """Say what an engine really computes in, and where its time goes."""
-    from layerdiff.analysis.inspect.flow import inspect
+    from layerdiff.cli.answering import answering
+    from layerdiff.commands.inspect import Question, inspect
     from layerdiff.core.options import Options
-    from layerdiff.views import inspection
-    from layerdiff.views.answering import answering
+    from layerdiff.views import inspect as view
 
     # In `inspect --profile a.engine`, the word after the flag is no profile.
     swallowed = [each for each in profiles if each.endswith((".engine", ".plan", ".trt", ".onnx"))]
-    engines, profiles = (*swallowed, *engines), tuple("" if each in swallowed else each for each in profiles)
+    engines = (*swallowed, *engines)
     if not engines:
         raise click.UsageError("Name an engine, its description as JSON, or an ONNX model.")
+    saved = [each for each in profiles if each and each not in swallowed]
+    question = Question(engines, [*map(Precision, precisions)], saved, bool(profiles), model, inputs, capability)
     options = Options(**shared.given(values))
-    return answering(
-        lambda progress: inspect(engines, precisions, profiles, model, inputs, capability, options, progress),
-        inspection.show,
-        json,
-        everything,
-        [*engines, *profiles, model, inputs, *options.files],
-    )
+    read = [*engines, *saved, model, inputs, *options.files]
+    return answering(lambda progress: inspect(question, options, progress), view.show, json, everything, read)

@@ -33,17 +33,17 @@ def command(
     **values: Any,
 ) -> int:
     """Write a marked model, inputs and commands for another machine."""
-    from layerdiff.analysis.remote.flow import Choice, prepare
+    from layerdiff.cli.answering import answering
+    from layerdiff.commands.mark import Choice, prepare
     from layerdiff.core.options import Options
     from layerdiff.data.files import check_target
-    from layerdiff.views import marking
-    from layerdiff.views.answering import answering
+    from layerdiff.views import mark as view
 
     target, options = check_target(output, [model, inputs], "-o"), Options(**shared.given(values))
     choice = Choice(start, stop, names, every)
     return answering(
         lambda _: prepare(model, inputs, target, choice, options),
-        marking.show,
+        view.show,
         json,
         everything,
         [model, inputs],

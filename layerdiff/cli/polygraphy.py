@@ -38,7 +38,7 @@ def translate(values: dict[str, Any]) -> None:
     """Fold the hidden flags into the options that they stand for."""
     trt, onnxrt, saved = (values.pop(name) for name in ("trt", "onnxrt", "load_outputs"))
     lowered = [name for name in ("fp16", "bf16", "tf32") if values.pop(name)]
-    runner = "trt" if trt else "ort" if onnxrt else None
+    runner = next((name for name, given in (("trt", trt), ("ort", onnxrt)) if given), None)
     meant = {
         "candidate": runner or saved,
         "reference": saved if runner else None,

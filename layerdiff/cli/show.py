@@ -20,25 +20,9 @@ def command(
     everything: bool,
 ) -> int:
     """Look at one node or tensor of the last run. Default: the one blamed."""
-    import contextlib
+    from layerdiff.commands.show import Targets, show
+    from layerdiff.views import detail
+    from layerdiff.views.screen import Screen
 
-    from layerdiff.analysis.saved import detail, folder
-    from layerdiff.data import encode, history
-    from layerdiff.data.files import check_targets, write_text
-    from layerdiff.views import detail as view
-    from layerdiff.views import page
-    from layerdiff.views.answering import answering
-
-    source = run or history.last()
-    with contextlib.closing(folder.read(source)) as saved:
-        read = [source, *saved.origin.files]
-        paths = check_targets({"export": export, "html": html, "json": json}, read)
-        found = detail.examine(saved, saved.locate(node), sample)
-        if export:
-            encode.write_npz(paths["export"], detail.tensors_of(saved, found.tensor, found.sample))
-            found.notes.append(f"Its tensors are in {export}.")
-        if html:
-            write_text(paths["html"], page.render(saved))
-            found.notes.append(f"The page is {html}.")
-        answering(lambda _: found, view.show, json, everything, read)
-    return 0
+    detail.show(Screen(), show(run, node, sample, Targets(export, html, json)), everything)
+    return 0  # whatever the run's verdict was, looking at it went well

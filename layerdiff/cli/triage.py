@@ -15,16 +15,8 @@ def command(run: str | None) -> int:
             "`triage` needs a terminal. Use `layerdiff show NODE` for one node, "
             "or `layerdiff show --html FILE` for a page."
         )
-    import contextlib
-
-    from layerdiff.analysis.saved import folder
-    from layerdiff.data import history
-
     try:
-        from layerdiff.views.triage.app import Triage
+        from layerdiff.commands.triage import triage
     except ModuleNotFoundError as error:
         raise InputError(f"`triage` needs {error.name}. Run `pip install textual`, or use `layerdiff show`.") from None
-    with contextlib.closing(folder.read(run or history.last())) as saved:
-        app = Triage(saved)
-        app.run()
-    return app.return_code or 0
+    return triage(run)

@@ -27,6 +27,21 @@ class BackendError(LayerdiffError):
     exit_code = 3
 
 
+class Unavailable(BackendError):
+    """A runtime cannot start, whatever the model. `words` are its own."""
+
+    def __init__(self, problem: str, advice: str, words: str = "") -> None:
+        super().__init__(problem, advice, words)  # so that it can be pickled out of a worker
+        self.problem, self.advice, self.words = problem, advice, words
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.words}\n{self.advice}" if self.words else f"{self.problem} {self.advice}"
+
+
+class Absent(Unavailable):
+    """A runtime is not installed, or its device is not there."""
+
+
 class Failure(Word):
     """How a run went wrong."""
 

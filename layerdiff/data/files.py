@@ -67,6 +67,12 @@ def check_target(target: Any, protected: Iterable[Any], flag: str) -> Path:
     return path
 
 
+def check_report_target(path: Path) -> None:
+    """For a command that does not know yet which weight files it reads. A report is no reason to lose one."""
+    if path.is_file() and path.stat().st_size and not head(path).lstrip().startswith((b"{", b"[")):
+        raise InputError(f"--json {path} would overwrite a file that is no JSON. Choose another name.")
+
+
 def check_folder(target: Any, flag: str) -> Path:
     path = Path(target).expanduser()
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
@@ -77,13 +83,12 @@ def check_folder(target: Any, flag: str) -> Path:
 def check_targets(targets: Mapping[str, Any], read: Iterable[Any]) -> dict[str, Path]:
     """The places that were given, by the names of their flags. No two may be the same."""
     read = list(read)
-    paths = {
-        name: check_folder(target, f"--{name}")
-        if name in ("save", "repro")
-        else check_target(target, read, f"--{name}")
-        for name, target in targets.items()
-        if target
-    }
+    paths = {}
+    for name, target in targets.items():
+        if target and name in ("save", "repro"):
+            paths[name] = check_folder(target, f"--{name}")
+        elif target:
+            paths[name] = check_target(target, read, f"--{name}")
     for name, path in paths.items():
         if others := [other for other in paths if other != name and paths[other].resolve() == path.resolve()]:
             raise InputError(f"--{name} and --{others[0]} both name {path}. Give each a place of its own.")

@@ -23,7 +23,7 @@ _BUDGET = "4G"
 _RUN = re.compile(r"run-(\d+)-\w+")
 _WORK = re.compile(r"work-(\w+)-(\d+)-\w+")
 _ABANDONED_AFTER = 7 * 86400  # seconds; for work on another host, whose process cannot be asked
-_ROOMY = 16 << 30
+_ROOMY = 16 << 30  # bytes free; with this much, a larger temporary folder is not worth a copy of every tensor
 
 
 def budget() -> int:
@@ -90,7 +90,8 @@ def _clear_abandoned() -> None:
         with contextlib.suppress(OSError):
             if match := _WORK.fullmatch(path.name):
                 old = time.time() - path.stat().st_mtime > _ABANDONED_AFTER
-                if not psutil.pid_exists(int(match[2])) if match[1] == _host() else old:
+                abandoned = not psutil.pid_exists(int(match[2])) if match[1] == _host() else old
+                if abandoned:
                     shutil.rmtree(path)
 
 

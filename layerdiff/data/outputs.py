@@ -24,7 +24,7 @@ _RAW_TYPES |= {name: name for name in ("bfloat16", "int8", "uint8", "int32", "in
 
 
 @dataclass
-class SavedOutputs:
+class OutputFile:
     """A file's tensors, the Polygraphy runner that it names, and the relative error of writing them down."""
 
     store: Store
@@ -143,7 +143,15 @@ def _raw(file: Path, spec: Spec) -> Array:
         raise InputError(f"{file} has {len(data)} bytes, which do not make {spec}. Dump it again.") from None
 
 
-def read_outputs(path: Path, folder: Path, specs: Callable[[], Mapping[str, Spec]], side: str) -> SavedOutputs:
+def looks_like_outputs(path: Path) -> bool:
+    """Without reading it: a file, or a folder with arrays or with nothing but JSON. A folder of models is neither."""
+    if not path.is_dir():
+        return path.is_file()
+    suffixes = {each.suffix.lower() for pattern in ("*", "*/*") for each in path.glob(pattern) if each.is_file()}
+    return suffixes == {".json"} or not suffixes.isdisjoint((".npy", ".npz", ".raw"))
+
+
+def read_outputs(path: Path, folder: Path, specs: Callable[[], Mapping[str, Spec]], side: str) -> OutputFile:
     """Copy saved outputs into a store. `specs` gives the model's tensors, for formats that need them."""
     reader = _Reader(specs, side)
 
@@ -162,4 +170,4 @@ def read_outputs(path: Path, folder: Path, specs: Callable[[], Mapping[str, Spec
     store = Store.write(folder, checked())
     if not store.names:
         raise InputError(f"{path} holds no outputs. Save them with `polygraphy run --save-outputs`, or as .npz.")
-    return SavedOutputs(store, reader.runner, reader.resolution)
+    return OutputFile(store, reader.runner, reader.resolution)

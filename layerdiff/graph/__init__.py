@@ -1,1 +1,1 @@
-"""Loading, marking, cutting and retyping ONNX graphs. Runs nothing."""
+"""Loading, marking, cutting and retyping ONNX graphs, with graphsurgeon. Runs nothing."""

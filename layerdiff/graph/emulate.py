@@ -3,14 +3,31 @@
 ONNX Runtime's CPU provider skips most FP16 rounding and has no BF16 arithmetic, but it honours explicit Casts.
 """
 
-import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from pathlib import Path
 
-from layerdiff.graph.edit import copy_of, with_nodes
-from layerdiff.graph.model import Model, captured
+import numpy as np
+import onnx_graphsurgeon as gs
+from onnx import numpy_helper
+
+from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.graph.float_types import ELEMENT_TYPES, convertible, format_of, narrow_formats
+from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
-from layerdiff.graph.retype import ELEMENT_TYPES, convertible, format_of
+from layerdiff.graph.retype import retype
+from layerdiff.graph.round_trip import lazy_constant
+from layerdiff.graph.surgery import Surgery
 from layerdiff.numerics.formats import FP32, TF32
+
+_FIRST_OPSET_WITH_WHERE = 9
+
+
+def emulated(model: Model, precision: Precision | None, folder: Path) -> Model:
+    """A graph that an FP32 runtime turns into `precision`. With none, the model's own types decide, and TF32."""
+    if precision in SIXTEEN_BIT or (precision is Precision.FP32 and narrow_formats(model)):
+        model = retype(model, precision, folder)
+    if precision in (None, Precision.TF32):
+        model = round_products(model)
+    return round_for_real(model) if narrow_formats(model) else model
 
 
 def round_for_real(model: Model) -> Model:
@@ -18,64 +35,94 @@ def round_for_real(model: Model) -> Model:
 
     The tensors inside the graph become FP32; its inputs and outputs keep their types.
     """
-    fresh, nodes = model.namer(), []
-    wide = {node.index for node in convertible(model, "fp32") if node.op not in ("Cast", "ConstantOfShape")}
-    pinned = {*model.outputs, *(name for node in model.nodes for name in captured(node.proto))}
-    as_wide: dict[str, str] = {}
-    as_narrow: dict[str, str] = {}
+    return _RealRounding(model).build()
 
-    def cast(source: str, target: str, result: str) -> str:
-        nodes.append(helper.make_node("Cast", [source], [result], fresh(f"{result}.cast"), to=ELEMENT_TYPES[target]))
-        return result
 
-    def narrow(name: str) -> str | None:
-        return fmt if (fmt := format_of(model, name)) != "fp32" else None
+class _RealRounding:
+    """Walks the nodes in order. Each 16-bit tensor has a rounded form and, for nodes that compute, an FP32 copy."""
 
-    for node in model.nodes:
-        proto, widened = copy_of(node.proto), node.index in wide
+    def __init__(self, model: Model) -> None:
+        self.model, self.surgery = model, Surgery(model)
+        self.in_fp32 = {node.index for node in convertible(model, Precision.FP32) if node.op != "Cast"}
+        self.fp32_copies: dict[str, gs.Tensor] = {}
+        self.rounded: dict[str, gs.Tensor] = {}
+
+    def build(self) -> Model:
+        self.surgery.graph.nodes = []
+        for node in self.model.nodes:
+            widened = self._widen_filler(node) if node.op == "ConstantOfShape" else node.index in self.in_fp32
+            self._rewire_operands(node, widened)
+            self.surgery.graph.nodes.append(self.surgery.node(node))
+            if node.op != "Constant":
+                self._round_results(node, widened)
+        return self.surgery.finish()
+
+    def _narrow_format(self, name: str) -> Precision | None:
+        precision = format_of(self.model, name)
+        return precision if precision in SIXTEEN_BIT else None
+
+    def _cast(self, source: gs.Tensor, precision: Precision, result: gs.Tensor) -> gs.Tensor:
+        name = self.surgery.fresh(f"{result.name}.cast")
+        return self.surgery.add("Cast", [source], result, name, to=ELEMENT_TYPES[precision])
+
+    def _widen_filler(self, node: Node) -> bool:
+        if not self._narrow_format(node.outputs[0]):
+            return False
+        value = numpy_helper.to_array(node.attributes["value"]).astype(np.float32)
+        self.surgery.node(node).attrs["value"] = lazy_constant(numpy_helper.from_array(value))
+        return True
+
+    def _rewire_operands(self, node: Node, widened: bool) -> None:
+        surgery, operands = self.surgery, self.surgery.node(node).inputs
+        reads_fp32 = widened or node.op == "Cast" or node.has(Trait.READS_SHAPE)
         for index, name in enumerate(node.inputs):
-            if narrow(name) and (widened or node.op in ("Cast", "Shape", "Size")):
-                if name not in as_wide:
-                    as_wide[name] = cast(name, "fp32", fresh(f"{name}.wide"))
-                proto.input[index] = as_wide[name]
-            else:
-                proto.input[index] = as_narrow.get(name, name)
-        if node.op == "ConstantOfShape" and narrow(node.outputs[0]):
-            value = numpy_helper.to_array(proto.attribute[0].t).astype(np.float32)
-            proto.attribute[0].t.CopyFrom(numpy_helper.from_array(value))
-            widened = True
-        nodes.append(proto)
+            if reads_fp32 and self._narrow_format(name):
+                if name not in self.fp32_copies:
+                    copy = surgery.variable(f"{name}.wide")
+                    self.fp32_copies[name] = self._cast(surgery.tensor(name), Precision.FP32, copy)
+                operands[index] = self.fp32_copies[name]
+            elif name in self.rounded:
+                operands[index] = self.rounded[name]
+
+    def _round_results(self, node: Node, widened: bool) -> None:
+        surgery, results = self.surgery, self.surgery.node(node).outputs
         for index, name in enumerate(node.outputs):
-            if not (fmt := narrow(name)) or node.op == "Constant":
+            if not (precision := self._narrow_format(name)):
                 continue
-            rounded = as_narrow[name] = name if name in pinned else fresh(f"{name}.rounded")
-            proto.output[index] = fresh(f"{name}.exact") if widened else rounded
+            if name in self.model.pinned:
+                rounded, copy = surgery.tensor(name), surgery.variable(f"{name}.wide")
+            else:
+                rounded, copy = surgery.variable(f"{name}.rounded"), surgery.tensor(name)
+            results[index] = surgery.variable(f"{name}.exact") if widened else rounded
             if widened:
-                cast(proto.output[index], fmt, rounded)
-            as_wide[name] = cast(rounded, "fp32", fresh(f"{name}.wide") if name in pinned else name)
-    return with_nodes(model, nodes)
+                self._cast(results[index], precision, rounded)
+            self.rounded[name] = rounded
+            self.fp32_copies[name] = self._cast(rounded, Precision.FP32, copy)
 
 
 def round_products(model: Model) -> Model:
     """TF32: the two operands of every product are rounded to eleven bits, by Veltkamp's splitting."""
-    fresh, nodes = model.namer(), list[NodeProto]()
-    splitter = numpy_helper.from_array(np.array(2.0 ** (FP32.bits - TF32.bits) + 1, np.float32), fresh("tf32.splitter"))
-    rounded: dict[str, str] = {}
+    surgery = Surgery(model)
+    splitter = surgery.constant("tf32.splitter", np.array(2.0 ** (FP32.bits - TF32.bits) + 1, np.float32))
 
-    def step(op: str, *inputs: str) -> str:
-        result = fresh(f"tf32.{len(nodes)}")
-        nodes.append(helper.make_node(op, inputs, [result], fresh(f"{result}.node")))
-        return result
+    def step(op: str, *inputs: gs.Tensor) -> gs.Tensor:
+        return surgery.add(op, inputs, surgery.variable(f"tf32.{len(surgery.graph.nodes)}"))
 
+    def split(value: gs.Tensor) -> gs.Tensor:
+        scaled = step("Mul", value, splitter)
+        high = step("Sub", scaled, step("Sub", scaled, value))
+        if model.opset < _FIRST_OPSET_WITH_WHERE:
+            return high
+        return step("Where", step("IsNaN", high), value, high)  # a huge value overflows, and so stays as it is
+
+    rounded: dict[str, gs.Tensor] = {}
+    surgery.graph.nodes = []
     for node in model.nodes:
-        proto = copy_of(node.proto)
-        for index, name in enumerate(node.inputs[:2] if node.standard and node.has(Trait.PRODUCT) else ()):
-            if format_of(model, name) == "fp32":
+        factors = node.inputs[:2] if node.standard and node.has(Trait.PRODUCT) else []
+        for index, name in enumerate(factors):
+            if format_of(model, name) is Precision.FP32:
                 if name not in rounded:
-                    scaled = step("Mul", name, splitter.name)
-                    high = step("Sub", scaled, step("Sub", scaled, name))
-                    # Splitting a huge value overflows; such a one stays as it is.
-                    rounded[name] = step("Where", step("IsNaN", high), name, high) if model.opset >= 9 else high
-                proto.input[index] = rounded[name]
-        nodes.append(proto)
-    return with_nodes(model, nodes, [splitter])
+                    rounded[name] = split(surgery.tensor(name))
+                surgery.node(node).inputs[index] = rounded[name]
+        surgery.graph.nodes.append(surgery.node(node))
+    return surgery.finish()

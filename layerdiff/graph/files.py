@@ -16,7 +16,7 @@ from layerdiff.graph import weights, wire
 from layerdiff.graph.model import Model, graphs
 
 _PROTOBUF_LIMIT = 2**31 - 1
-_ONE_FILE_LIMIT = 2**30
+_ONE_FILE_LIMIT = 2**30  # half of protobuf's limit, so that a later conversion or marking still fits
 _WEIGHTS = "layerdiff-weights.bin"
 
 
@@ -39,12 +39,10 @@ def load(source: Any, scratch: Path | None = None) -> Model:
 
 def relocate(proto: onnx.ModelProto, folder: Path, label: str, scratch: Path) -> Model:
     """A model whose large weights all lie in one new file under `scratch`."""
-    scratch.mkdir(parents=True, exist_ok=True)
-    with open(scratch / _WEIGHTS, "wb") as file:
+    with weights.WeightFile(scratch, _WEIGHTS) as file:
         for tensor in proto.graph.initializer:
-            weights.put_out(tensor, folder, file, _WEIGHTS)
-    # Protobuf frees cleared fields only with the whole message.
-    return Model(onnx.ModelProto.FromString(proto.SerializeToString()), scratch, label)
+            file.adopt(tensor, folder)
+    return Model(weights.compacted(proto), scratch, label)
 
 
 def _parse(path: Path, scratch: Path | None) -> tuple[onnx.ModelProto, Path]:

@@ -1,104 +1,127 @@
 """Integer operators, as ONNX Runtime's quantizer writes them, spelled as float operators between Q and DQ nodes."""
 
-from collections.abc import Container
-from dataclasses import dataclass, field
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import onnx_graphsurgeon as gs
 
-from layerdiff.graph.edit import with_nodes
 from layerdiff.graph.model import Model, Node
+from layerdiff.graph.surgery import Surgery
 from layerdiff.numerics.formats import Array
 
-# The float operator; where each operand's (codes, scale, zero) begins; the result's scale; the bias.
-_OPERATORS: dict[str, tuple[str, tuple[int, ...], int, int | None]] = {
-    "QLinearConv": ("Conv", (0, 3), 6, 8),
-    "QGemm": ("Gemm", (0, 3), 7, 6),
-    **{f"QLinear{op}": (op, (0, 3), 6, None) for op in ("MatMul", "Add", "Mul")},
-    **{
-        f"QLinear{op}": (op, (0,), 3, None)
-        for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
-    },
-    "QLinearWhere": ("Where", (1, 4), 7, None),
-    "QLinearConcat": ("Concat", (), 0, None),
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where a fused quantized operator keeps what, by the positions of its inputs."""
+
+    float_op: str
+    operands: tuple[int, ...] | None  # where each (codes, scale, zero) begins; None for all that follow the result's
+    result: int  # the result's scale, and after it its zero point
+    bias: int | None = None
+
+
+_ELEMENTWISE = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
+_FUSED = {
+    "QLinearConv": _Layout("Conv", (0, 3), 6, bias=8),
+    "QGemm": _Layout("Gemm", (0, 3), 7, bias=6),
+    "QLinearWhere": _Layout("Where", (1, 4), 7),
+    "QLinearConcat": _Layout("Concat", None, 0),
+    **{f"QLinear{op}": _Layout(op, (0, 3), 6) for op in ("MatMul", "Add", "Mul")},
+    **{f"QLinear{op}": _Layout(op, (0,), 3) for op in _ELEMENTWISE},
 }
 _INTEGER = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Lowered:
     """The model is for reading and for taking quantizers out: its DQ nodes may be newer than its opset."""
 
     model: Model
-    origin: dict[str, str] = field(default_factory=dict)  # of each new node: the operator that it stands for
+    origin: dict[str, str]  # of each new node: the operator that it stands for
+
+
+def lower(model: Model, only: Container[str] | None = None) -> Lowered:
+    """Every such operator that is known, or `only` those of these names."""
+    lowering = _Lowering(model)
+    for node in model.nodes:
+        if (only is not None and node.name not in only) or node.attributes.get("channels_last"):
+            continue
+        if node.op in _FUSED:
+            lowering.fused(node, _FUSED[node.op])
+        elif node.op in _INTEGER:
+            lowering.integer(node)
+        elif node.op == "MatMulNBits":
+            lowering.packed(node)
+    return Lowered(lowering.surgery.finish(), lowering.origin)
 
 
 class _Lowering:
+    """Each method replaces one kind of operator, or leaves a node alone whose form it does not know."""
+
     def __init__(self, model: Model) -> None:
-        self.model, self.fresh = model, model.namer()
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
+        self.model, self.surgery = model, Surgery(model)
         self.origin: dict[str, str] = {}
-        self.replaced: set[str] = set()
 
-    def add(self, node: Node, op: str, inputs: list[str], output: str = "", **attributes: object) -> str:
-        name = node.name if op in node.op.replace("NBits", "") else self.fresh(f"{node.name}.{op}")
-        self.origin[name] = node.name
-        self.replaced.add(node.name)
-        output = output or self.fresh(f"{name}.out")
-        self.nodes.append(helper.make_node(op, inputs, [output], name, **attributes))  # type: ignore[arg-type]
-        return output
-
-    def constant(self, name: str, value: Array) -> str:
-        self.constants.append(numpy_helper.from_array(value, self.fresh(name)))
-        return self.constants[-1].name
-
-    def dequantized(self, node: Node, triple: list[str], axis: int) -> str:
-        scale = self.model.value(triple[1])
-        return self.add(node, "DequantizeLinear", triple, **({"axis": axis} if np.size(scale) > 1 else {}))  # type: ignore[arg-type]
-
-    def operator(self, node: Node) -> None:
-        op, starts, result, bias = _OPERATORS[node.op]
-        inputs = node.inputs + [""] * 9
+    def fused(self, node: Node, layout: _Layout) -> None:
+        surgery, inputs = self.surgery, node.padded_inputs(9)
         attributes = {key: value for key, value in node.attributes.items() if key not in ("channels_last", "opset")}
-        axis = 0 if op == "Conv" or attributes.get("transB") else -1
-        operands = inputs[: op == "Where"]
-        operands += [
-            self.dequantized(node, inputs[at : at + 3], axis) for at in starts or range(2, len(node.inputs), 3)
-        ]
-        if bias and inputs[bias]:
-            codes, one, other = (self.model.value(inputs[at]) for at in (bias, 1, 4))
-            assert codes is not None and one is not None and other is not None
-            scale = np.float32(attributes.get("alpha", 1)) * one * other
-            stored = self.constant(f"{inputs[bias]}.scale", scale.reshape(-1) if scale.size > 1 else scale.reshape(()))
-            operands.append(self.add(node, "DequantizeLinear", [inputs[bias], stored], axis=0))
-        if not inputs[result]:
-            self.add(node, op, operands, node.outputs[0], **attributes)
+        bias = "" if layout.bias is None else inputs[layout.bias]
+        bias_scale = self._bias_scale(node, bias) if bias else None
+        if bias and bias_scale is None:
             return
-        exact = self.add(node, op, operands, **attributes)
-        self.add(node, "QuantizeLinear", [exact, *inputs[result : result + 2]], node.outputs[0])
+        surgery.remove(node)
+        axis = 0 if layout.float_op == "Conv" or attributes.get("transB") else -1
+        operands = [surgery.tensor(inputs[0])] if layout.float_op == "Where" else []
+        starts = layout.operands or range(2, len(node.inputs), 3)
+        operands += [self._dequantized(node, inputs[start : start + 3], axis) for start in starts]
+        if bias_scale is not None:
+            scale = surgery.constant(f"{bias}.scale", bias_scale)
+            operands.append(self._add_helper(node, "DequantizeLinear", [surgery.tensor(bias), scale], axis=0))
+        result = surgery.tensor(node.outputs[0])
+        if not inputs[layout.result]:
+            self._add_main(node, layout.float_op, operands, result, attributes)
+            return
+        exact = surgery.variable(f"{node.name}.out")
+        self._add_main(node, layout.float_op, operands, exact, attributes)
+        grid = map(surgery.tensor, inputs[layout.result : layout.result + 2])
+        self._add_helper(node, "QuantizeLinear", [exact, *grid], result)
+
+    def _bias_scale(self, node: Node, bias: str) -> Array | None:
+        """An integer bias counts in the product of the operands' scales. None unless all three are constants."""
+        first, second = self.model.value(node.inputs[1]), self.model.value(node.inputs[4])
+        if first is None or second is None or self.model.value(bias) is None:
+            return None
+        scale = np.float32(node.attributes.get("alpha", 1)) * first * second
+        return scale.reshape(-1) if scale.size > 1 else scale.reshape(())
 
     def integer(self, node: Node) -> None:
         """An integer product, a Cast, and a Mul by the product of the two scales."""
         model = self.model
-        casts = model.consumers.get(node.outputs[0], [])
-        products = model.consumers.get(casts[0].outputs[0], []) if [each.op for each in casts] == ["Cast"] else []
-        if [each.op for each in products] != ["Mul"]:
+        cast = model.only_reader(node.outputs[0], "Cast")
+        scaling = model.only_reader(cast.outputs[0], "Mul") if cast else None
+        if cast is None or scaling is None:
             return
-        [factor] = (name for name in products[0].inputs if name != casts[0].outputs[0])
-        if not (scales := model.producer.get(factor)) or scales.op != "Mul":
+        [factor] = (name for name in scaling.inputs if name != cast.outputs[0])
+        scales = model.producer.get(factor)
+        if scales is None or scales.op != "Mul":
             return
-        inputs, ordered = [*node.inputs, "", ""], sorted(scales.inputs, key=lambda name: name in model.static)
+        for replaced in (node, cast, scaling):
+            self.surgery.remove(replaced)
+        data, weights, data_zero, weights_zero = node.padded_inputs(4)
+        data_scale, weights_scale = sorted(scales.inputs, key=lambda name: name in model.static)
         axis = -1 if node.op == "MatMulInteger" else 0
-        operands = [self.dequantized(node, [inputs[at], ordered[at], inputs[at + 2]], axis) for at in (0, 1)]
-        self.add(node, _INTEGER[node.op], operands, products[0].outputs[0], **node.attributes)
-        self.replaced |= {casts[0].name, products[0].name}
+        operands = [
+            self._dequantized(node, [data, data_scale, data_zero], axis),
+            self._dequantized(node, [weights, weights_scale, weights_zero], axis),
+        ]
+        self._add_main(node, _INTEGER[node.op], operands, self.surgery.tensor(scaling.outputs[0]), node.attributes)
 
     def packed(self, node: Node) -> None:
         """Four-bit weights, two to a byte, in blocks along the summed axis."""
-        inputs = node.inputs + [""] * 3
+        surgery, inputs = self.surgery, node.padded_inputs(4)
         codes, scales, zeros = (self.model.value(name) for name in inputs[1:4])
         rows, columns, block = (node.attributes[key] for key in ("K", "N", "block_size"))
         if codes is None or scales is None or node.attributes.get("bits", 4) != 4 or any(inputs[4:]):
@@ -110,28 +133,29 @@ class _Lowering:
             halves = np.stack([pairs & 15, pairs >> 4], -1).reshape(columns, -1)
             return halves[:, :length].T.astype(ml_dtypes.uint4)
 
+        surgery.remove(node)
         scales = scales.reshape(columns, -1).T
         zeros = np.full(scales.shape, 8, ml_dtypes.uint4) if zeros is None else unpacked(zeros, len(scales))
         parts = {"_quantized": unpacked(codes, rows), "_scale": scales, "_zero_point": zeros}
-        triple = [self.constant(inputs[1].removesuffix("_Q4") + part, value) for part, value in parts.items()]
-        weights = self.add(node, "DequantizeLinear", triple, axis=0, block_size=block)
-        self.add(node, "MatMul", [inputs[0], weights], node.outputs[0])
+        triple = [surgery.constant(inputs[1].removesuffix("_Q4") + part, value) for part, value in parts.items()]
+        weights = self._add_helper(node, "DequantizeLinear", triple, axis=0, block_size=block)
+        self._add_main(node, "MatMul", [surgery.tensor(inputs[0]), weights], surgery.tensor(node.outputs[0]), {})
 
+    def _dequantized(self, node: Node, triple: Sequence[str], axis: int) -> gs.Tensor:
+        scale = self.model.value(triple[1])
+        attributes: dict[str, Any] = {"axis": axis} if scale is not None and scale.size > 1 else {}
+        return self._add_helper(node, "DequantizeLinear", [*map(self.surgery.tensor, triple)], **attributes)
 
-def lower(model: Model, only: Container[str] | None = None) -> Lowered:
-    """Every such operator that is known, or `only` those of these names."""
-    lowering = _Lowering(model)
-    for node in model.nodes:
-        if (only is not None and node.name not in only) or node.attributes.get("channels_last"):
-            continue
-        if node.op in _OPERATORS:
-            bias = _OPERATORS[node.op][3]
-            biased = bias is not None and any(node.inputs[bias : bias + 1])
-            if not biased or all(model.value(node.inputs[at or 0]) is not None for at in (bias, 1, 4)):
-                lowering.operator(node)
-        elif node.op in _INTEGER:
-            lowering.integer(node)
-        elif node.op == "MatMulNBits":
-            lowering.packed(node)
-    kept = [node.proto for node in model.nodes if node.name not in lowering.replaced]
-    return Lowered(with_nodes(model, [*kept, *lowering.nodes], lowering.constants), lowering.origin)
+    def _add_main(
+        self, node: Node, op: str, inputs: Sequence[gs.Tensor], result: gs.Tensor, attributes: dict[str, Any]
+    ) -> None:
+        """The float operator, which takes over the node's name."""
+        self.origin[node.name] = node.name
+        self.surgery.add(op, inputs, result, node.name, **attributes)
+
+    def _add_helper(
+        self, node: Node, op: str, inputs: Sequence[gs.Tensor], result: gs.Tensor | None = None, **attributes: Any
+    ) -> gs.Tensor:
+        name = self.surgery.fresh(f"{node.name}.{op}")
+        self.origin[name] = node.name
+        return self.surgery.add(op, inputs, result or self.surgery.variable(f"{name}.out"), name, **attributes)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,26 @@ def spec_of(value: onnx.ValueInfoProto, optional: bool = False) -> Spec:
     )
 
 
+def drop_inputs(proto: onnx.ModelProto, names: Container[str]) -> None:
+    _drop_named(proto.graph.input, names)
+
+
+def drop_initializers(proto: onnx.ModelProto, names: Container[str]) -> None:
+    _drop_named(proto.graph.initializer, names)
+
+
+def _drop_named(values: Any, names: Container[str]) -> None:
+    for index in reversed(range(len(values))):
+        if values[index].name in names:
+            del values[index]
+
+
 class Node:
+    """A node, for reading. `inputs` and `outputs` are positional, with "" for those that are left out.
+
+    `reads` and `writes` name only real tensors, and `reads` has those too that a subgraph takes from outside.
+    """
+
     def __init__(self, proto: onnx.NodeProto) -> None:
         self.proto = proto
         self.index = 0
@@ -86,6 +105,10 @@ class Node:
         """Whether its operator has any of these traits."""
         return not traits_of(self.op).isdisjoint(traits)
 
+    def padded_inputs(self, least: int) -> list[str]:
+        """With optional inputs at the end spelled out as "", up to this length."""
+        return self.inputs + [""] * (least - len(self.inputs))
+
     @property
     def metadata(self) -> dict[str, str]:
         return {entry.key: entry.value for entry in self.proto.metadata_props}
@@ -95,7 +118,11 @@ class Node:
 
 
 class Model:
-    """Takes `proto` over: its nodes get unique names and an order in which they can run."""
+    """An ONNX model with indexes to read it by. It never changes: each edit gives a new one.
+
+    It takes `proto` over, and gives its nodes unique names and an order in which they can run. External weights lie
+    under `folder`. `label` is what messages call it.
+    """
 
     def __init__(self, proto: onnx.ModelProto, folder: Path, label: str) -> None:
         self.proto, self.folder, self.label = proto, folder, label
@@ -119,6 +146,7 @@ class Model:
         self.opset = self.opsets.get("", 1)
 
     def _sort(self) -> None:
+        """As near to the file's order as can be. Graphsurgeon's sort recurses, and overflows on a long chain."""
         position = {id(node): index for index, node in enumerate(self.nodes)}
         sources = [{position[id(self.producer[n])] for n in node.reads if n in self.producer} for node in self.nodes]
         early = (self.nodes[index] for index, needed in enumerate(sources) if max(needed, default=-1) >= index)
@@ -131,7 +159,8 @@ class Model:
                 readers[source].append(index)
         ready, order = [index for index, needed in enumerate(sources) if not needed], []
         while ready:
-            order.append(index := heapq.heappop(ready))
+            index = heapq.heappop(ready)
+            order.append(index)
             for reader in readers[index]:
                 sources[reader].remove(index)
                 if not sources[reader]:
@@ -154,10 +183,21 @@ class Model:
         """A model made from this one, over the same weight files."""
         if proto.ir_version < 4:  # before that, every initializer had to be an input too
             proto.ir_version = 4
-            inputs = [value for value in proto.graph.input if value.name not in self.initializers]
-            del proto.graph.input[:]
-            proto.graph.input.extend(inputs)
+            drop_inputs(proto, self.initializers)
         return Model(proto, self.folder, self.label)
+
+    def with_fed_initializers(self, fed: Container[str]) -> "Model":
+        """An initializer that the samples override is an input like any other."""
+        if not any(name in fed for name in self.initializers):
+            return self
+        proto = self.copy_proto()
+        drop_initializers(proto, fed)
+        return Model(proto, self.folder, self.label)
+
+    def only_reader(self, name: str, op: str) -> Node | None:
+        """The node that reads this tensor, if it is the only one and has this operator."""
+        readers = self.consumers.get(name, [])
+        return readers[0] if len(readers) == 1 and readers[0].op == op else None
 
     def weight(self, name: str) -> Array:
         return weights.read(self.initializers[name], self.folder)
@@ -185,6 +225,25 @@ class Model:
             if node.has(Trait.READS_SHAPE) or (not node.has(Trait.RANDOM) and names.issuperset(node.reads)):
                 names.update(node.writes)
         return names
+
+    @cached_property
+    def pinned(self) -> set[str]:
+        """Tensors that an edit must leave their names and types: the outputs, and what subgraphs read."""
+        return {*self.outputs, *(name for node in self.nodes for name in captured(node.proto))}
+
+    @cached_property
+    def live(self) -> set[int]:
+        """The indices of the nodes that some output depends on."""
+        return {node.index for node in self.behind(self.outputs)}
+
+    @cached_property
+    def declared_types(self) -> set[int]:
+        """The element types of the inputs, the outputs, the initializers and the Casts."""
+        graph = self.proto.graph
+        types = {tensor.data_type for tensor in graph.initializer}
+        types.update(value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+        types.update(node.attributes.get("to", 0) for node in self.nodes if node.op == "Cast")
+        return types
 
     @cached_property
     def specs(self) -> dict[str, Spec]:
@@ -223,7 +282,8 @@ class Model:
         pending = list(found)
         while pending:
             for node in self.consumers.get(pending.pop(), ()):
-                pending += (new := [name for name in node.writes if name not in found])
+                new = [name for name in node.writes if name not in found]
+                pending += new
                 found.update(new)
         return found
 

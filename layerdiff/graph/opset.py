@@ -4,7 +4,7 @@ import onnx
 from onnx import version_converter
 
 from layerdiff.core.errors import InputError
-from layerdiff.graph.model import Model
+from layerdiff.graph.model import Model, drop_inputs
 
 
 def raise_opset(model: Model, target: int) -> Model:
@@ -26,7 +26,5 @@ def raise_opset(model: Model, target: int) -> Model:
         if node.name in model.by_name and not node.metadata_props:
             node.metadata_props.extend(model.by_name[node.name].proto.metadata_props)
     if model.proto.ir_version < 4:
-        inputs = [value for value in converted.graph.input if value.name not in model.initializers]
-        del converted.graph.input[:]
-        converted.graph.input.extend(inputs)
+        drop_inputs(converted, model.initializers)
     return model.derive(converted)

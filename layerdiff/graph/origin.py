@@ -8,9 +8,10 @@ from layerdiff.graph.model import Node
 def module_of(node: Node) -> str | None:
     """The dynamo exporter lists the scopes, ending in the FX node. The older one puts them in the node's name."""
     if scopes := re.findall(r"'([^']*)'", node.metadata.get("pkg.torch.onnx.name_scopes", "")):
-        return scopes[-2] or None if len(scopes) > 1 else None
+        return scopes[-2] if len(scopes) > 1 and scopes[-2] else None
     parts: list[str] = []
-    for part in node.name.split("/")[1:-1] if node.name.startswith("/") else ():
+    path = node.name.split("/")[1:-1] if node.name.startswith("/") else []
+    for part in path:
         if parts and part.startswith(f"{parts[-1]}."):  # a container's child repeats the container's name
             parts.pop()
         parts.append(part)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from layerdiff.core.vocabulary import QuantizerKind
 from layerdiff.graph.lower import Lowered
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
@@ -20,13 +21,15 @@ def is_quantized(model: Model) -> bool:
 
 @dataclass
 class Site:
+    """One quantizer: the tensor of its codes, the nodes that make and read them, and its float counterpart."""
+
     codes: str
     quantize: Node | None  # None for weights that are stored as codes
     readers: list[Node] = field(default_factory=list)  # the DQ nodes
     moving: dict[str, Node] = field(default_factory=dict)  # the nodes between
     node: str = ""  # as the user's file names it
     tensor: str = ""  # in the float model, if it has one
-    kind: str = "activation"
+    kind: QuantizerKind = QuantizerKind.ACTIVATION
     transposed: bool = False
     folded: Node | None = None  # a Relu or Clip of the float model that the quantizer's range replaces
 
@@ -42,8 +45,8 @@ class Site:
 
 def grid_of(model: Model, node: Node, shape: tuple[int, ...]) -> Grid | None:
     """A Q or DQ node's parameters, if they are constants that fit this shape."""
-    scale, zero = (model.value(name) for name in [*node.inputs, ""][1:3])
-    dtype = model.specs[node.inputs[0] if node.op[:2] == "De" else node.outputs[0]].dtype
+    scale, zero = (model.value(name) for name in node.padded_inputs(3)[1:3])
+    dtype = model.specs[node.inputs[0] if node.op == "DequantizeLinear" else node.outputs[0]].dtype
     if scale is None:
         return None
     zero = np.zeros((), dtype or np.uint8) if zero is None else zero
@@ -73,7 +76,10 @@ def find_sites(lowered: Lowered, original: Model) -> tuple[list[Site], list[Site
     for site in sites.values():
         own = (site.quantize or site.readers[0]).name
         site.node = lowered.origin.get(own, own)
-        (known if _place(site, lowered, original) else unknown).append(site)
+        if _place(site, lowered, original):
+            known.append(site)
+        else:
+            unknown.append(site)
     return known, unknown
 
 
@@ -84,7 +90,7 @@ def _place(site: Site, lowered: Lowered, original: Model) -> bool:
     source = site.quantize.inputs[0]
     names = [source, _SUFFIX.sub("", source), _SUFFIX.sub("", site.codes)]
     site.tensor = next((name for name in names if name in original.specs), source)
-    site.kind = "weight" if source in model.static else "activation"
+    site.kind = QuantizerKind.WEIGHT if source in model.static else QuantizerKind.ACTIVATION
     before, here = original.producer.get(site.tensor), model.producer.get(source)
     after = original.consumers.get(site.tensor, [])
     readers = {user.op for reader in site.readers for user in model.consumers.get(reader.outputs[0], ())}
@@ -105,7 +111,8 @@ def _place(site: Site, lowered: Lowered, original: Model) -> bool:
 def _place_weights(site: Site, model: Model, original: Model) -> bool:
     codes = model.value(site.codes)
     assert codes is not None
-    site.kind, names = "bias" if codes.dtype == np.int32 else "weight", [_SUFFIX.sub("", site.codes)]
+    site.kind = QuantizerKind.BIAS if codes.dtype == np.int32 else QuantizerKind.WEIGHT
+    names = [_SUFFIX.sub("", site.codes)]
     result = site.readers[0].outputs[0]
     for user in () if site.moving else model.consumers.get(result, ()):
         twin = original.by_name.get(user.name) or original.by_name.get(user.name.removesuffix("_quant"))
@@ -117,17 +124,17 @@ def _place_weights(site: Site, model: Model, original: Model) -> bool:
         values = original.value(name)
         if values is None or not is_unquantized_float(values):
             continue
-        # A Gemm that became a MatMul has its weights transposed, which a square shape does not show.
-        forms = [
-            flip
-            for flip in (False, True)[: 1 + (values.ndim == 2)]
-            if values.shape[:: -1 if flip else 1] == codes.shape
-        ]
-        if len(forms) == 2:
-            grid = grid_of(model, site.readers[0], codes.shape)
-            signs = np.sign(codes.astype(np.float32) - (grid.zero if grid else 0))
-            forms.sort(key=lambda flip: -abs(np.vdot(signs, np.sign(values.T if flip else values))))
-        if forms:
-            site.tensor, site.transposed = name, forms[0]
+        if (transposed := _is_transposed(site, model, codes, values)) is not None:
+            site.tensor, site.transposed = name, transposed
             return True
     return False
+
+
+def _is_transposed(site: Site, model: Model, codes: Array, values: Array) -> bool | None:
+    """A Gemm that became a MatMul has its weights transposed. None if the shapes fit neither way."""
+    as_is, transposed = values.shape == codes.shape, values.ndim == 2 and values.T.shape == codes.shape
+    if not (as_is and transposed):
+        return transposed if as_is or transposed else None
+    grid = grid_of(model, site.readers[0], codes.shape)  # a square shape does not tell, but the signs do
+    signs = np.sign(codes.astype(np.float32) - (grid.zero if grid else 0))
+    return bool(abs(np.vdot(signs, np.sign(values.T))) > abs(np.vdot(signs, np.sign(values))))

@@ -41,12 +41,17 @@ def _shapes(model: Model, specs: list[Spec], given: Shapes) -> Shapes:
         sizes = []
         for axis, size in enumerate(spec.shape or ()):
             if not isinstance(size, int):
-                image = len(spec.shape or ()) == 4
-                usual = 1 if axis == 0 else 16 if not image else 3 if axis == 1 else 64
+                usual = _usual_size(axis, len(spec.shape or ()))
                 size = named.setdefault(size, usual) if size else usual
             sizes.append(size)
         shapes.setdefault(spec.name, tuple(sizes))
     return shapes
+
+
+def _usual_size(axis: int, rank: int) -> int:
+    if rank == 4:
+        return (1, 3, 64, 64)[axis]
+    return 1 if axis == 0 else 16
 
 
 def _values(model: Model, spec: Spec, shape: tuple[int, ...], random: np.random.Generator) -> Array:

@@ -4,82 +4,32 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import onnx_graphsurgeon as gs
+from onnx import numpy_helper
 
-from layerdiff.graph import weights
-from layerdiff.graph.edit import copy_of, pruned, with_nodes
 from layerdiff.graph.lower import lower
-from layerdiff.graph.model import Model
+from layerdiff.graph.model import Model, Node
 from layerdiff.graph.quantizers import Site, find_sites, grid_of
+from layerdiff.graph.round_trip import lazy_constant
+from layerdiff.graph.surgery import Surgery
+from layerdiff.graph.weights import WeightFile
 from layerdiff.numerics.formats import Array
-
-
-class _Bypass:
-    def __init__(self, model: Model, original: Model, folder: Path) -> None:
-        self.model, self.original, self.fresh = model, original, model.namer()
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-        folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
-
-    def build(self, sites: Sequence[Site], unknown: Sequence[Site]) -> tuple[Model, dict[str, str]]:
-        with open(self.folder / "weights.bin", "wb") as self.file:
-            floats = {site.codes: self._around(site, self._source(site)) for site in sites}
-            gone = {reader.name for site in sites for reader in site.readers}
-            for site in unknown:
-                codes = self.model.value(site.codes)
-                if codes is not None and (grid := grid_of(self.model, site.readers[0], codes.shape)):
-                    self._around(site, self._stored(f"{site.codes}.restored", grid.restore(codes).astype(np.float32)))
-                    gone.update(reader.name for reader in site.readers)
-            kept = [node.proto for node in self.model.nodes if node.name not in gone]
-            proto = pruned(with_nodes(self.model, [*kept, *self.nodes], self.constants)).proto
-            for tensor in proto.graph.initializer:
-                if tensor.name in self.model.initializers:
-                    weights.put_out(tensor, self.model.folder, self.file, "weights.bin")
-        return Model(onnx.ModelProto.FromString(proto.SerializeToString()), self.folder, self.model.label), floats
-
-    def _stored(self, name: str, values: Array) -> str:
-        tensor = numpy_helper.from_array(values, self.fresh(name))
-        weights.put_out(tensor, self.folder, self.file, "weights.bin")
-        self.constants.append(onnx.TensorProto.FromString(tensor.SerializeToString()))
-        return tensor.name
-
-    def _source(self, site: Site) -> str:
-        if site.quantize is None:
-            return self._stored(site.tensor, site.float_weights(self.original))
-        node = copy_of(site.folded.proto) if site.folded else helper.make_node("Identity", [""], [""])
-        node.input[0], node.output[0] = site.quantize.inputs[0], self.fresh(f"{site.tensor}.unquantized")
-        node.name = self.fresh(node.name or node.output[0])
-        for index, name in enumerate(node.input):
-            if index and (bound := self.original.value(name)) is not None:
-                node.input[index] = self._stored(name, bound)
-        self.nodes.append(node)
-        return node.output[0]
-
-    def _around(self, site: Site, source: str) -> str:
-        """Lead the float tensor along the way that the codes took."""
-        floats = {site.codes: source}
-        for moving in sorted(site.moving.values(), key=lambda node: node.index):
-            node = copy_of(moving.proto) if moving.op != "Cast" else helper.make_node("Identity", [""], moving.outputs)
-            node.name, node.input[0] = self.fresh(f"{moving.name}.unquantized"), floats[moving.inputs[0]]
-            floats |= {name: self.fresh(f"{name}.unquantized") for name in moving.writes}
-            node.output[:] = [floats.get(name, "") for name in moving.outputs]
-            if moving.op == "Pad" and any(moving.inputs[2:3]):  # its constant is a code too
-                node.input[2] = value = self.fresh(f"{moving.inputs[2]}.unquantized")
-                parameters = site.readers[0].inputs[1:]
-                self.nodes.append(helper.make_node("DequantizeLinear", [moving.inputs[2], *parameters], [value]))
-            self.nodes.append(node)
-        for reader in site.readers:
-            self.nodes.append(helper.make_node("Identity", [floats[reader.inputs[0]]], reader.outputs, reader.name))
-        return source
 
 
 def without_any(
     model: Model, original: Model, folder: Path, sites: Sequence[Site], unknown: Sequence[Site]
 ) -> tuple[Model, dict[str, str]]:
-    """A lowered model in float, and for each site's codes the tensor that now stands in their place."""
-    return _Bypass(model, original, folder).build(sites, unknown)
+    """A lowered model in float, and for each site's codes the tensor that now stands in their place.
+
+    The float model lacks the weights of the `unknown` sites, so theirs are restored from the codes.
+    """
+    with WeightFile(folder, "weights.bin") as file:
+        bypass = _Bypass(model, original, file)
+        floats = {site.codes: bypass.take_out(site).name for site in sites}
+        for site in unknown:
+            bypass.restore(site)
+        bypass.surgery.prune()
+        return bypass.surgery.finish_in(file), floats
 
 
 def without(model: Model, original: Model, folder: Path, removed: Collection[str]) -> Model:
@@ -98,4 +48,65 @@ def without(model: Model, original: Model, folder: Path, removed: Collection[str
         return (site.dynamic or site.quantize is None) and all(node.name in lowered.origin for node in site.readers)
 
     sites = [site for site in known if site.codes in removed or serves_only_floats(site)]
-    return _Bypass(lowered.model, original, folder).build(sites, list(filter(serves_only_floats, unknown)))[0]
+    return without_any(lowered.model, original, folder, sites, list(filter(serves_only_floats, unknown)))[0]
+
+
+class _Bypass:
+    """Leads float values around quantizers. The Q nodes that this leaves idle are for `prune`."""
+
+    def __init__(self, model: Model, original: Model, file: WeightFile) -> None:
+        self.model, self.original, self.file = model, original, file
+        self.surgery = Surgery(model)
+
+    def take_out(self, site: Site) -> gs.Tensor:
+        """Returns the float tensor that stands in for the codes."""
+        source = self._float_source(site)
+        self._lead_around(site, source)
+        return source
+
+    def restore(self, site: Site) -> None:
+        codes = self.model.value(site.codes)
+        if codes is not None and (grid := grid_of(self.model, site.readers[0], codes.shape)):
+            self._lead_around(site, self._stored(f"{site.codes}.restored", grid.restore(codes).astype(np.float32)))
+
+    def _stored(self, name: str, values: Array) -> gs.Constant:
+        return lazy_constant(self.file.store(numpy_helper.from_array(values, self.surgery.fresh(name))))
+
+    def _float_source(self, site: Site) -> gs.Tensor:
+        surgery = self.surgery
+        if site.quantize is None:
+            return self._stored(site.tensor, site.float_weights(self.original))
+        given, result = surgery.tensor(site.quantize.inputs[0]), surgery.variable(f"{site.tensor}.unquantized")
+        if site.folded is None:
+            return surgery.add("Identity", [given], result)
+        name = surgery.fresh(site.folded.name)
+        surgery.add_like(site.folded, [given, *map(self._bound, site.folded.inputs[1:])], [result], name)
+        return result
+
+    def _bound(self, name: str) -> gs.Tensor:
+        """A limit of a Clip in the float model, which may be left out."""
+        value = self.original.value(name)
+        return gs.Variable.empty() if value is None else self._stored(name, value)
+
+    def _lead_around(self, site: Site, source: gs.Tensor) -> None:
+        """Lead the float tensor along the way that the codes took."""
+        surgery, floats = self.surgery, {site.codes: source}
+        for node in sorted(site.moving.values(), key=lambda each: each.index):
+            floats |= {name: surgery.variable(f"{name}.unquantized") for name in node.writes}
+            self._repeat_on_floats(site, node, floats)
+        for reader in site.readers:
+            surgery.remove(reader)
+            surgery.add("Identity", [floats[reader.inputs[0]]], surgery.tensor(reader.outputs[0]), reader.name)
+
+    def _repeat_on_floats(self, site: Site, node: Node, floats: dict[str, gs.Tensor]) -> None:
+        surgery, name = self.surgery, self.surgery.fresh(f"{node.name}.unquantized")
+        operands = [floats[node.inputs[0]], *map(surgery.tensor, node.inputs[1:])]
+        results = [floats[each] if each else gs.Variable.empty() for each in node.outputs]
+        if node.op == "Cast":
+            surgery.add("Identity", operands, results[0], name)
+            return
+        if node.op == "Pad" and node.padded_inputs(3)[2]:  # its constant is a code too
+            grid = map(surgery.tensor, site.readers[0].inputs[1:])
+            filler = surgery.variable(f"{node.inputs[2]}.unquantized")
+            operands[2] = surgery.add("DequantizeLinear", [operands[2], *grid], filler)
+        surgery.add_like(node, operands, results, name)

@@ -1,8 +1,9 @@
 """Initializers, inside a model or in files beside it."""
 
 import math
+import re
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 import onnx
@@ -12,7 +13,9 @@ from layerdiff.data.store import read_array
 from layerdiff.numerics.formats import Array
 
 SMALL = 1024  # elements; shape inference has to read such tensors, so they stay in the graph
+Message = TypeVar("Message", TensorProto, onnx.ModelProto)
 _PAGE = 4096
+_PACKED_TYPE = re.compile(r"(?:u?int|float)([246])(?!\d)")  # NumPy gives each a byte, and ONNX packs them
 _CONSTANTS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 
 
@@ -22,8 +25,9 @@ def is_external(tensor: TensorProto) -> bool:
 
 def nbytes(tensor: TensorProto) -> int:
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    packed = next((bits for bits in (2, 4, 6) if f"t{bits}" in dtype.name[:6] and "64" not in dtype.name), None)
-    return math.ceil(math.prod(tensor.dims) * (packed or 8 * dtype.itemsize) / 8)
+    packed = _PACKED_TYPE.match(dtype.name)
+    bits = int(packed[1]) if packed else 8 * dtype.itemsize
+    return math.ceil(math.prod(tensor.dims) * bits / 8)
 
 
 def whereabouts(tensor: TensorProto) -> tuple[str, int]:
@@ -71,6 +75,38 @@ def put_out(tensor: TensorProto, folder: Path, file: BinaryIO, location: str) ->
         offset = align(file)
         file.write(raw(tensor, folder).data if is_external(tensor) else tensor.raw_data)
         point(tensor, location, offset)
+
+
+def compacted(message: Message) -> Message:
+    """A copy without the memory of cleared fields, which protobuf frees only with the whole message."""
+    return type(message).FromString(message.SerializeToString())
+
+
+class WeightFile:
+    """A new file in `folder` that takes a model's large weights, one at a time. Use it in a `with` block."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder, self._name = folder, name
+        self._held: set[str] = set()
+
+    def __enter__(self) -> "WeightFile":
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._file = open(self.folder / self._name, "wb")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+    def store(self, tensor: TensorProto) -> TensorProto:
+        """The same tensor with its data in this file, if it is large."""
+        self.adopt(tensor, self.folder)
+        return compacted(tensor)
+
+    def adopt(self, tensor: TensorProto, folder: Path) -> None:
+        """Move a tensor's data here from the graph or from under `folder`, unless that was done."""
+        if tensor.name not in self._held:
+            self._held.add(tensor.name)
+            put_out(tensor, folder, self._file, self._name)
 
 
 def of_constant(node: onnx.NodeProto) -> TensorProto | None:

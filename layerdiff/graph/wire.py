@@ -38,7 +38,7 @@ def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int,
             stop = content + _FIXED_WIDTHS[tag & 7]
         else:
             length, stop = _varint(data, content)
-            content, stop = stop, stop + length * (tag & 7 == _LENGTH_DELIMITED)
+            content, stop = stop, stop + length if tag & 7 == _LENGTH_DELIMITED else stop
         if stop > end or tag & 7 not in (0, _LENGTH_DELIMITED, *_FIXED_WIDTHS):
             raise DecodeError("a field is cut off")
         yield tag >> 3 if tag & 7 == _LENGTH_DELIMITED else 0, at, content, stop

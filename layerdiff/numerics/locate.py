@@ -1,11 +1,44 @@
 """Where in a tensor an error lies."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from layerdiff.core.text import listing, percent
 from layerdiff.numerics.formats import Array
 
-_MOST = 0.9
+_MOST = 0.9  # of the squared error; what is left may be rounding elsewhere
+_SMALLEST_WITH_A_BORDER = 5  # rows or columns; in fewer, nearly every element is on it
+
+
+@dataclass(frozen=True)
+class InOneElement:
+    """One element holds nearly all of the error."""
+
+    index: list[int]
+
+
+@dataclass(frozen=True)
+class OnPadding:
+    """Padded positions hold this share of it, which is more than their own."""
+
+    share: float
+
+
+@dataclass(frozen=True)
+class OnBorder:
+    """The outermost rows and columns of an image hold nearly all of it."""
+
+
+@dataclass(frozen=True)
+class AlongAxis:
+    """These few indices of one axis hold nearly all of it."""
+
+    axis: int
+    rank: int
+    indices: list[int]
+
+
+Concentration = InOneElement | OnPadding | OnBorder | AlongAxis
 
 
 def energy(error: Array) -> Array:
@@ -16,28 +49,26 @@ def energy(error: Array) -> Array:
     return np.square(error / (np.abs(error).max(initial=0) or 1))
 
 
-def whereabouts(error: Array, real: Array | None = None) -> list[str]:
-    """Phrases for each place that holds nearly all of the error. `real` is False at padded positions."""
+def concentrations(error: Array, real: Array | None = None) -> list[Concentration]:
+    """Each place that holds nearly all of the error. `real` is False at padded positions."""
     weight = energy(error)
     total = weight.sum()
     if not total or weight.size < 2:
         return []
     if weight.max() >= _MOST * total:
-        return [f"in one element, at {[int(i) for i in np.unravel_index(weight.argmax(), weight.shape)]}"]
-    places = []
+        return [InOneElement([int(i) for i in np.unravel_index(weight.argmax(), weight.shape)])]
+    places: list[Concentration] = []
     if real is not None and (padded := weight[~real].sum() / total) >= max(0.5, 1.2 * (1 - real.mean())):
-        places.append(f"on padding ({percent(padded)} of it)")
-    if weight.ndim >= 4 and min(weight.shape[-2:]) >= 5 and weight[..., 1:-1, 1:-1].sum() <= (1 - _MOST) * total:
-        places.append("on the border")
-    names = {4: ("batch row", "channel", "row", "column")}.get(weight.ndim, ("batch row",) if weight.ndim > 1 else ())
+        places.append(OnPadding(padded))
+    has_border = weight.ndim >= 4 and min(weight.shape[-2:]) >= _SMALLEST_WITH_A_BORDER
+    if has_border and weight[..., 1:-1, 1:-1].sum() <= (1 - _MOST) * total:
+        places.append(OnBorder())
     for axis, length in enumerate(weight.shape):
         sums = weight.sum(tuple(other for other in range(weight.ndim) if other != axis))
         order = np.argsort(-sums)
         needed = int(np.searchsorted(np.cumsum(sums[order]), _MOST * total)) + 1
         if length > 1 and needed <= max(1, length // 4):
-            indices = listing(str(index) for index in sorted(order[:needed]))
-            label = names[axis] + "s" * (needed > 1) if axis < len(names) else f"axis {axis} at"
-            places.append(f"in {label} {indices}")
+            places.append(AlongAxis(axis, weight.ndim, sorted(map(int, order[:needed]))))
     return places
 
 

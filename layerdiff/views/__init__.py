@@ -1,1 +1,1 @@
-"""A report as terminal text, a page or the triage screen."""
+"""A report as terminal text, a page or the triage screen. Nothing here starts any work."""

@@ -3,10 +3,11 @@
 import math
 
 from layerdiff.core.report import Difference, Layer, Report, Tolerance
-from layerdiff.core.text import command, count, dims, figure, percent
+from layerdiff.core.text import command, count, dims, figure, percent, plural
+from layerdiff.core.vocabulary import Cause
 from layerdiff.views.screen import Screen, shortened, sparkline
 
-_ROWS = 8
+_ROWS = 8  # in a table, so that a report fits one screen
 _QUANTIZERS = 8
 
 
@@ -46,7 +47,7 @@ def max_abs(row: Difference) -> str:
 
 
 def arithmetic(row: Layer) -> str:
-    steps = f" {row.steps:.0f} step{'s' * (round(row.steps) != 1)}" if row.steps and row.steps >= 0.5 else ""
+    steps = f" {row.steps:.0f} {plural('step', round(row.steps))}" if row.steps and row.steps >= 0.5 else ""
     return (row.arithmetic or "-").upper() + steps
 
 
@@ -56,7 +57,8 @@ def blamed(report: Report) -> set[str]:
 
 def _chosen(report: Report) -> list[int]:
     """The rows that tell the story: findings, the first divergence, the largest own errors, and where it ends."""
-    layers, tensors = report.layers, [finding.tensor for finding in report.findings if finding.cause != "optimization"]
+    layers = report.layers
+    tensors = [finding.tensor for finding in report.findings if finding.cause is not Cause.OPTIMIZATION]
     first = report.first_divergence.tensor if report.first_divergence else None
     nodes = blamed(report)
     ranked = [index for index, row in enumerate(layers) if row.tensor == first]
@@ -65,7 +67,10 @@ def _chosen(report: Report) -> list[int]:
     ranked += [len(layers) - 1]
     harmless = [index for index, row in enumerate(layers) if (row.own_error or 0) < 0.1]  # a mask is no story
     ranked += sorted(harmless, key=lambda index: -(layers[index].own_error or 0))
-    return sorted(list(dict.fromkeys(ranked))[: _ROWS if len(layers) > _ROWS + 1 else None])
+    distinct = list(dict.fromkeys(ranked))
+    return sorted(
+        distinct if len(layers) <= _ROWS + 1 else distinct[:_ROWS]
+    )  # one more row costs no more than "1 more"
 
 
 def _layers(screen: Screen, report: Report, everything: bool) -> None:
@@ -84,14 +89,11 @@ def _layers(screen: Screen, report: Report, everything: bool) -> None:
             figure(row.own_error),
             arithmetic(row),
         ]
-        rows.append(
-            (
-                [*cells, f"{row.suggested.atol:g}, {row.suggested.rtol:g}" if row.suggested else "-"][: 6 + suggesting],
-                style,
-            )
-        )
-    heads = ["  node", "op", "max abs", "rel L2", "own error", "arithmetic", "atol, rtol"]
-    screen.table(heads[: 6 + suggesting], rows)
+        if suggesting:
+            cells.append(f"{row.suggested.atol:g}, {row.suggested.rtol:g}" if row.suggested else "-")
+        rows.append((cells, style))
+    heads = ["  node", "op", "max abs", "rel L2", "own error", "arithmetic"]
+    screen.table([*heads, "atol, rtol"] if suggesting else heads, rows)
     more = f"… {len(layers) - len(rows):,} more (--all)" if len(rows) < len(layers) else ""
     screen.line(f"  {more:<26}error by depth {_by_depth(layers)}", "dim")
     atol, rtol = report.tolerance.atol, report.tolerance.rtol
@@ -153,11 +155,11 @@ def _outputs(screen: Screen, report: Report, everything: bool) -> None:
         else sorted(report.outputs, key=lambda row: -(row.rel_l2 or 0))[:_ROWS]
     )
     suggested = next((row.suggested for row in ordered if row.suggested), None)
+    columns = 4 if suggested else 3
     rows = [
-        ([f"  {row.name}", max_abs(row), figure(row.rel_l2), flags(row.suggested)][: 3 + bool(suggested)], "")
-        for row in ordered
+        ([f"  {row.name}", max_abs(row), figure(row.rel_l2), flags(row.suggested)][:columns], "") for row in ordered
     ]
-    screen.table(["  output", "max abs", "rel L2", "suggested"][: 3 + bool(suggested)], rows)
+    screen.table(["  output", "max abs", "rel L2", "suggested"][:columns], rows)
     if len(ordered) < len(report.outputs):
         screen.line(f"  … {len(report.outputs) - len(ordered)} more (--all)", "dim")
     for row in ordered:

@@ -13,14 +13,17 @@ from rich.text import Text
 from layerdiff.core.report import Answer, Finding
 from layerdiff.core.text import printable
 
-STYLES = {"diverged": "bold red", "failed": "bold red", "unusable": "bold red", "inconclusive": "bold yellow"}
+_STYLES = {0: "bold green", 1: "bold red", 3: "bold red", 4: "bold yellow"}  # by exit code
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _ASCII = str.maketrans({"▶": ">", "·": "|", "…": "~", "✗": "x", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))})
 _GLUE = "\ue000"  # stands for a space that a line must not break at
 _MOST_FINDINGS = 5
+_MOST_NOTES = 8
 
 
 class Screen:
+    """A console of at most 120 columns. All text passes through `text`, so no name can steer the terminal."""
+
     def __init__(self, console: Console | None = None) -> None:
         self.console = console or Console(markup=False, highlight=False, emoji=False)
         self.width = min(self.console.width, 120)
@@ -39,7 +42,8 @@ class Screen:
 
     def paragraph(self, content: str, label: str = "", style: str = "", indent: int | None = None) -> None:
         """Wrapped under a hanging label. Names and commands stay whole."""
-        indent = len(label) + 2 * bool(label) if indent is None else indent
+        if indent is None:
+            indent = len(label) + 2 if label else 0
         glued = re.sub(r'`[^`]*`|"[^"]*"', lambda match: match[0].replace(" ", _GLUE), printable(content))
         lines = textwrap.wrap(glued, max(self.width - indent, 20), break_long_words=False, break_on_hyphens=False)
         for number, text in enumerate(lines):
@@ -70,17 +74,21 @@ class Screen:
 
     def answer(self, report: Answer, everything: bool = False) -> None:
         """Notes, findings, and last the verdict, where the eye lands."""
-        for note in report.notes if everything else report.notes[:8]:
+        for note in report.notes if everything else report.notes[:_MOST_NOTES]:
             self.paragraph(note, "note", "dim")
-        if len(report.notes) > 8 and not everything:
-            self.paragraph(f"and {len(report.notes) - 8} more (--all)", indent=6)
+        if len(report.notes) > _MOST_NOTES and not everything:
+            self.paragraph(f"and {len(report.notes) - _MOST_NOTES} more (--all)", indent=6)
         if report.notes:
             self.line()
         self.findings(report.findings if everything else report.findings[:_MOST_FINDINGS])
         if len(report.findings) > _MOST_FINDINGS and not everything:
             self.line(f"… {len(report.findings) - _MOST_FINDINGS} more findings (--all)")
             self.line()
-        self.paragraph(report.summary, report.verdict.upper(), STYLES.get(report.verdict, "bold green"))
+        self.paragraph(report.summary, report.verdict.upper(), style_of(report))
+
+
+def style_of(report: Answer) -> str:
+    return _STYLES[report.exit_code]
 
 
 def shortened(name: str, width: int) -> str:

@@ -49,9 +49,7 @@ class Computed:
     probe: bool = False
     terms: int = 1  # the length of its sums
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
-    result_on_overflow: Array | float | None = (
-        None  # the finite result that it gives once such an intermediate overflows
-    )
+    result_on_overflow: Array | float | None = None  # finite, though such an intermediate overflowed
     algorithms: list[Algorithm] = field(default_factory=list)
 
 

@@ -8,15 +8,16 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from layerdiff.analysis.saved.detail import examine
-from layerdiff.analysis.saved.run import Run
 from layerdiff.core.report import Finding, Report
 from layerdiff.core.serial import encode
 from layerdiff.core.text import count, figure, printable
 from layerdiff.graph.model import Node
+from layerdiff.runs.detail import examine
+from layerdiff.runs.run import Run
 from layerdiff.views.comparison import arithmetic, flags, max_abs
 
 _MAPS = 12
+_MAPS_IN_A_ROW = 4
 _GRAPHS = 8
 _AROUND = 14  # nodes in one graph
 
@@ -85,7 +86,8 @@ def _data(run: Run) -> dict[str, Any]:
     first = [report.first_divergence.tensor] if report.first_divergence else []
     largest = [row.tensor for row in sorted(report.layers, key=lambda row: -(row.own_error or 0)) if row.own_error]
     chosen = [name for name in dict.fromkeys((*tensors, *first, *largest)) if name in position]
-    details = (examine(run, name) for name in chosen[: min(len(tensors) // 4 * 4 + 4, _MAPS)])
+    shown = (len(tensors) // _MAPS_IN_A_ROW + 1) * _MAPS_IN_A_ROW  # those of the findings, and others to fill the row
+    details = (examine(run, name) for name in chosen[: min(shown, _MAPS)])
     maps = [
         {
             "layer": position[each.tensor],

@@ -3,8 +3,7 @@
 import io
 import itertools
 import math
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar
 
 from rich.console import Console
@@ -17,26 +16,25 @@ from textual.timer import Timer
 from textual.widgets import Input, Static
 from textual.worker import get_current_worker
 
-from layerdiff.analysis.saved.detail import examine
-from layerdiff.analysis.saved.reproduce import reproduce
-from layerdiff.analysis.saved.run import Run
-from layerdiff.core.errors import LayerdiffError
-from layerdiff.core.progress import silent
 from layerdiff.core.text import count, printable
-from layerdiff.data.files import safe_name
+from layerdiff.runs.detail import examine
+from layerdiff.runs.run import Run
 from layerdiff.views import detail
-from layerdiff.views.screen import STYLES, Screen
+from layerdiff.views.screen import Screen, style_of
 from layerdiff.views.triage.layers import Layers
 
-_KEYS = (
+BROWSING_KEYS = (
     ("n", "next finding"), ("p", "producer"), ("c", "consumer"), ("b", "back"), ("/", "search"), ("s", "sort"),
-    ("[ ]", "sample"), ("t", "tolerance"), ("r", "reproducer"), ("tab", "scroll detail"), ("q", "quit"),
+    ("[ ]", "sample"), ("t", "tolerance"),
 )  # fmt: skip
+LEAVING_KEYS = (("tab", "scroll detail"), ("q", "quit"))
 _ORDERS = {"graph order": None, "own error": "own_error", "total error": "rel_l2", "max abs": "max_abs"}
 _SIDE_BY_SIDE = 130  # columns
 
 
-class Triage(App[None]):
+class Browser(App[None]):
+    """Only looks at the run. `legend` lists the keys, with those that a subclass adds."""
+
     ENABLE_COMMAND_PALETTE = False
     CSS = """
     #verdict { max-height: 2; }
@@ -61,12 +59,12 @@ class Triage(App[None]):
         ("t", "ask('tolerance')"),
         ("left_square_bracket", "sample(-1)"),
         ("right_square_bracket", "sample(1)"),
-        ("r", "reproduce"),
         Binding("escape", "clear", priority=True),
     ]
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, legend: Sequence[tuple[str, str]]) -> None:
         super().__init__()
+        self.legend = legend
         report = run.report
         self.saved, self.table = run, Layers({name for finding in report.findings for name in finding.nodes})
         self.table.outside = {row.tensor for row in report.layers if row.outside}
@@ -79,7 +77,7 @@ class Triage(App[None]):
 
     def compose(self) -> ComposeResult:
         report = self.saved.report
-        verdict = report.verdict.upper(), STYLES.get(report.verdict, "bold green")
+        verdict = report.verdict.upper(), style_of(report)
         yield Static(Text.assemble(verdict, printable(f"  {report.model}: {report.summary}")), id="verdict")
         with Container(id="panes"):
             yield self.table
@@ -87,7 +85,7 @@ class Triage(App[None]):
                 yield Static(id="detail")
         yield Static(id="status")
         yield Input()
-        keys = [Text.assemble((key, "bold"), f" {label}") for key, label in _KEYS]
+        keys = [Text.assemble((key, "bold"), f" {label}") for key, label in self.legend]
         yield Static(Text("\n").join(Text("  ").join(line) for line in (keys[:6], keys[6:])))
 
     def on_mount(self) -> None:
@@ -227,18 +225,3 @@ class Triage(App[None]):
             self.say(f"{count(len(outside), 'layer')} outside --atol {atol:g} --rtol {rtol:g}{first}")
 
         self.unless_cancelled(adopt)
-
-    def action_reproduce(self) -> None:
-        if row := self.table.current:
-            names = (Path(f"repro-{safe_name(row.node)[:60]}{f'-{n}' * (n > 1)}") for n in itertools.count(1))
-            self.say("Writing a reproducer")
-            self.write_reproducer(row.tensor, next(name for name in names if not name.exists()))
-
-    @work(thread=True, group="reproducer")
-    def write_reproducer(self, tensor: str, folder: Path) -> None:
-        try:
-            made = reproduce(self.saved, tensor, folder, silent)
-            message = f"{'A reproducer' if made.verified else 'An extract, not seen to fail alone,'} is in {folder}"
-        except LayerdiffError as error:
-            message = str(error)
-        self.unless_cancelled(lambda: self.say(message))

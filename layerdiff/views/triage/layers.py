@@ -33,7 +33,7 @@ class Layers(ScrollView, can_focus=True):
     ]
 
     class Moved(Message):
-        pass
+        """The cursor is on another row, or the same row needs showing again."""
 
     def __init__(self, blamed: Container[str]) -> None:
         super().__init__()

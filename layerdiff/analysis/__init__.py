@@ -1,1 +1,0 @@
-"""The method. Everything here returns reports and never prints."""

@@ -1,1 +1,0 @@
-"""`layerdiff bisect`: narrowing a failure down by building again."""

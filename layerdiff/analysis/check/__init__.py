@@ -1,1 +1,0 @@
-"""`layerdiff check`: what is wrong with a model file, before any input is run."""

@@ -1,1 +1,0 @@
-"""`layerdiff fix`: the least to keep in full precision, and the file that proves it."""

@@ -1,1 +1,0 @@
-"""`layerdiff inspect`: what an engine computes in, and where its time goes."""

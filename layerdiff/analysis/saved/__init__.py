@@ -1,1 +1,0 @@
-"""Runs that outlast their command: keeping them, opening them, and looking at one node."""

@@ -1,0 +1,138 @@
+"""What some sources can do besides. Ask with `isinstance`, and do without where the answer is no."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import onnx
+
+from layerdiff.backends.base import Recording, Request, Runtime, Settings
+from layerdiff.data.layers import EngineLayer
+from layerdiff.data.store import Store
+from layerdiff.graph.model import Model
+
+
+class Loader(Runtime, ABC):
+    """It can say whether it takes a model, without any inputs. `check` asks."""
+
+    quantizes_symmetrically: ClassVar[bool] = False  # it refuses the quantized forms that `check` reports anyway
+
+    @property
+    def loader_title(self) -> str:
+        return self.traits.side.title
+
+    @abstractmethod
+    def load(self, model: Model) -> None:
+        """Raises `RunFailure` with the runtime's words."""
+
+
+class Oracle(Loader, ABC):
+    """The literal runtime that layerdiff makes its own experiments in, and the default reference."""
+
+    @abstractmethod
+    def evaluate(self, proto: onnx.ModelProto, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """A small graph on values in memory."""
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """How far to optimize: up to one of the runtime's `levels`, or by default, and without these passes."""
+
+    level: str | None = None
+    disabled: Sequence[str] = ()
+    logged: bool = False  # find out which passes ran
+
+
+@dataclass(frozen=True)
+class OptimizedRun:
+    """`outputs` is None if the run failed. The passes of a logged run are known even then."""
+
+    outputs: Store | None
+    changing: Sequence[str] = ()  # the passes that changed the model
+    others: Sequence[str] = ()  # those that did not, or that the log does not tell of
+
+
+class Optimizer(Runtime, ABC):
+    """It can switch its graph optimizations off, by level and by pass."""
+
+    product: ClassVar[str]  # whose optimizations they are, in a sentence
+    levels: ClassVar[Sequence[str]]  # as the runtime names them, from none to its default
+
+    @abstractmethod
+    def run_optimized(self, request: Request, optimization: Optimization) -> OptimizedRun: ...
+
+    @abstractmethod
+    def code_for_level(self, level: str) -> str:
+        """The line of a user's program that sets this level."""
+
+    @abstractmethod
+    def code_for_disabling(self, passes: Sequence[str]) -> str:
+        """The line of a user's program that switches these passes off."""
+
+
+class SaturatingKernels(Runtime, ABC):
+    """Its integer kernels may overflow their sums, and it has slower ones that do not."""
+
+    @abstractmethod
+    def run_without_saturation(self, request: Request) -> Store: ...
+
+
+@dataclass(frozen=True)
+class Measures:
+    """What to find out about an engine."""
+
+    layers: bool = False
+    latency: bool = False
+    layer_times: bool = False
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    """The answers to `Measures`; what was not asked for is empty. Times are in milliseconds."""
+
+    capability: str  # of the GPU that it was loaded on
+    layers: list[EngineLayer]
+    latency: float | None
+    layer_times: dict[str, float]
+
+
+@dataclass(frozen=True)
+class EngineRun:
+    """A run's tensors, and what was measured of the engine that gave them."""
+
+    outputs: Store
+    facts: EngineFacts
+
+
+class PrebuiltEngine(Recording, ABC):
+    """An engine from a file, which can describe itself without its model."""
+
+    @abstractmethod
+    def examine(self, *, timed: bool) -> EngineFacts:
+        """Its layers and, if `timed`, their times and its latency."""
+
+
+class EngineBuilder(Runtime, ABC):
+    """It compiles a model to an engine, which takes long and can be described and timed."""
+
+    @abstractmethod
+    def run_measured(self, request: Request, measures: Measures) -> EngineRun: ...
+
+    @property
+    @abstractmethod
+    def shows_unfused_tensors(self) -> bool: ...
+
+    @abstractmethod
+    def run_with_unfused_tensors(self, request: Request) -> Store:
+        """The engine as it is when unmarked, with those of its inner tensors whose ONNX names are certain."""
+
+    @classmethod
+    @abstractmethod
+    def is_engine(cls, path: Path) -> bool: ...
+
+    @classmethod
+    @abstractmethod
+    def open_engine(cls, path: Path, settings: Settings) -> PrebuiltEngine:
+        """Here the precision in `settings` is only what the user believes."""

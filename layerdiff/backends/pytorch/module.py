@@ -1,0 +1,83 @@
+"""A PyTorch module as the reference: from a file, in a worker, or the caller's own, in this process."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from layerdiff.backends.base import Framework, Traits
+from layerdiff.backends.worker import Worker
+from layerdiff.core.errors import BackendError, InputError, LayerdiffError, RunFailure
+from layerdiff.core.options import Options
+from layerdiff.core.report import Side
+from layerdiff.core.vocabulary import Precision
+from layerdiff.data.capture import Capture
+from layerdiff.data.files import existing, head
+from layerdiff.data.scratch import Scratch
+from layerdiff.data.store import Store
+
+_WORKER = "layerdiff.backends.pytorch.worker"
+
+
+def is_pytorch(choice: Any) -> bool:
+    if isinstance(choice, str | os.PathLike):
+        text = os.fspath(choice)
+        return text.endswith((".pt2", ".py")) or text.rpartition(":")[0].endswith(".py")
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(choice, (torch.nn.Module, torch.export.ExportedProgram)))
+
+
+class PyTorch(Framework):
+    """`source` is `model.pt2`, `file.py:function`, a module or an exported program. It is left as it was found."""
+
+    def __init__(self, source: Any, options: Options, scratch: Scratch) -> None:
+        self.source, self.scratch, self.label = source, scratch, type(source).__name__
+        self._worker: Worker | None = None
+        if isinstance(source, str | os.PathLike):
+            self.source, self.label = _located(os.fspath(source)), Path(source).name
+            if not importlib.util.find_spec("torch"):
+                raise BackendError(f"The reference {source} needs PyTorch. Install it with `pip install torch`.")
+            self._worker = Worker(_WORKER, "PyTorch", options.timeout)
+
+    def _call(self, function: str, **arguments: Any) -> Any:
+        if self._worker:
+            return self._worker.call(function, source=self.source, **arguments)
+        try:
+            return getattr(importlib.import_module(_WORKER), function)(source=self.source, **arguments)
+        except LayerdiffError:
+            raise
+        except Exception as error:
+            raise RunFailure(f"PyTorch failed. Its last words:\n  {error}", words=str(error)) from error
+
+    def describe(self) -> Traits:
+        facts = self._call("describe")
+        title = f"{self.label} in PyTorch {facts['version']} on {facts['device']}"
+        side = Side("pytorch", title, facts["version"], facts["device"])
+        return Traits(side, frozenset(map(Precision, facts["formats"])), gpu=facts["device"] != "CPU")
+
+    def capture(self, inputs: Store) -> tuple[list[Capture], Store]:
+        target = self.scratch.new("tensors")
+        captures = self._call("capture", inputs=inputs.folder, target=target)
+        return captures, Store.open(target)
+
+    def weights(self, names: Sequence[str]) -> Store:
+        target = self.scratch.new("tensors")
+        self._call("weights", names=list(names), target=target)
+        return Store.open(target)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+
+
+def _located(text: str) -> tuple[str, str]:
+    """The file, and the function in it."""
+    if text.endswith(".py"):
+        raise InputError(f"--reference {text} names no function. Write {text}:function; it must return the module.")
+    file, function = (text, "") if text.endswith(".pt2") else text.rsplit(":", 1)
+    path = existing(file, "reference")
+    head(path)
+    return str(path.resolve()), function

@@ -1,0 +1,62 @@
+"""A file or a folder of saved outputs as one side."""
+
+from pathlib import Path
+
+from layerdiff.backends.base import Recording, Traits
+from layerdiff.core.errors import InputError
+from layerdiff.core.report import Side
+from layerdiff.core.text import count, quoted
+from layerdiff.core.vocabulary import Precision, Role
+from layerdiff.data.outputs import read_outputs
+from layerdiff.data.scratch import Scratch
+from layerdiff.data.store import Store
+from layerdiff.graph.model import Model
+
+
+class SavedOutputs(Recording):
+    """Read when it is opened. It holds at least one tensor of the model; `believed` is what the user says it ran in."""
+
+    def __init__(self, path: Path, model: Model, scratch: Scratch, role: Role, believed: Precision | None) -> None:
+        self._path, self._believed = path, believed
+        self._file = read_outputs(path, scratch.new("tensors"), lambda: model.specs, role)
+        if not self.markable(model):
+            raise InputError(
+                f"{path} holds {quoted(self._file.store.names, 4)}, and no tensor of {model.label}, whose outputs are "
+                f"{quoted(model.outputs, 4)}. Nothing can be compared: save this model's outputs under their own names."
+            )
+
+    def describe(self) -> Traits:
+        by_tensorrt = (self._file.runner or "").startswith("trt")
+        title = f"{self._path.name} ({'saved TensorRT outputs' if by_tensorrt else 'saved outputs'})"
+        return Traits(
+            Side("file", title, precision=self._believed),
+            frozenset({self._believed} - {Precision.FP32}) if self._believed else frozenset(),
+            gpu=True if by_tensorrt else None,
+            resolution=self._file.resolution,
+            inputs_unchecked=True,
+            tf32_default_of="TensorRT" if by_tensorrt else None,
+        )
+
+    def caveats(self, model: Model) -> list[str]:
+        if not self._file.resolution:
+            return []
+        return [
+            "trtexec prints six digits, so errors below about 1e-5 of a value are hidden, and FP32 rounding "
+            "with them. --dumpRawBindingsToFile keeps every bit."
+        ]
+
+    def tensors(self, model: Model, inputs: Store) -> Store:
+        store = self._file.store
+        if len(store) != len(inputs):
+            raise InputError(
+                f"{self._path} holds {count(len(store), 'sample')}, but the inputs hold {len(inputs)}. "
+                "Give the inputs that these outputs were made from."
+            )
+        return store
+
+    def markable(self, model: Model) -> list[str]:
+        return [name for name in model.tensors if name in self._file.store]
+
+    def is_as_shipped(self, model: Model, store: Store) -> bool:
+        """Any inner tensor in the file shows that the model was marked."""
+        return all(name in model.outputs for name in store.names if name in model.producer)

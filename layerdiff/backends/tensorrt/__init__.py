@@ -1,0 +1,1 @@
+"""TensorRT or TensorRT-RTX, whichever is installed."""

@@ -1,0 +1,149 @@
+"""`trt`: building an engine from a model, and running it."""
+
+import contextlib
+from pathlib import Path
+
+from layerdiff.backends.base import Request, Settings, Traits
+from layerdiff.backends.capabilities import EngineBuilder, EngineRun, Loader, Measures, PrebuiltEngine
+from layerdiff.backends.recipes import MODEL, Expectation, Recipe, polygraphy_flags
+from layerdiff.backends.survey import NEEDS_A_GPU, version_of
+from layerdiff.backends.tensorrt.commands import polygraphy_recipe
+from layerdiff.backends.tensorrt.engine import Engine
+from layerdiff.backends.tensorrt.library import RTX_TITLE, Library, installed
+from layerdiff.backends.tensorrt.markable import RETURNABLE
+from layerdiff.backends.tensorrt.unfused import under_onnx_names
+from layerdiff.core.answers import Component
+from layerdiff.core.errors import BackendError
+from layerdiff.core.report import Side
+from layerdiff.core.text import listing
+from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.data.files import head
+from layerdiff.data.store import Store
+from layerdiff.graph import mark
+from layerdiff.graph.float_types import narrow_formats
+from layerdiff.graph.model import Model
+from layerdiff.graph.retype import retype
+
+
+class TensorRT(EngineBuilder, Loader):
+    """TF32 is on unless FP32 is asked for, as it is where the model ships."""
+
+    label = "TensorRT"
+    reference_precision = Precision.FP32
+    honours_types = True
+    quantizes_symmetrically = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._library = Library(settings.options, tf32=settings.precision is not Precision.FP32)
+
+    def describe(self) -> Traits:
+        library, precision = self._library, self.settings.precision
+        title = f"{library.title}, {precision.upper()}" if precision else library.title
+        formats = set() if precision is Precision.FP32 else {Precision.TF32, precision or Precision.TF32}
+        return Traits(
+            Side(self.settings.name, title, library.version, library.gpu()["name"], precision),
+            frozenset(formats),
+            gpu=True,
+            memory=library.gpu()["memory"],
+            tf32_default_of=self.label,
+        )
+
+    def markable(self, model: Model) -> list[str]:
+        return mark.markable_in_compiler(model, RETURNABLE)
+
+    def prepare(self, model: Model) -> Model:
+        """Retyped, where no builder flag does that."""
+        precision, flags = self.settings.precision, self._library.facts["flags"]
+        if precision is Precision.BF16 and flags == [Precision.FP16]:
+            raise BackendError(f"TensorRT {self._library.version} has no BF16. Upgrade it, or use --candidate emulate.")
+        if precision in SIXTEEN_BIT and precision not in flags:
+            return retype(model, precision, self.settings.scratch.new("retyped"))
+        if precision in (Precision.FP32, Precision.TF32) and narrow_formats(model):
+            return retype(model, Precision.FP32, self.settings.scratch.new("retyped"))
+        return model
+
+    def _build_and_run(self, request: Request, measures: Measures, *, unfused: bool = False) -> EngineRun:
+        self._library.gpu()
+        options, scratch, precision = self.settings.options, self.settings.scratch, self.settings.precision
+        model, target = self.prepared(request.model), scratch.new("tensors")
+        has_flag = precision in (Precision.FP32, *self._library.facts["flags"])
+        facts = self._library.measure(
+            "run",
+            inputs=request.inputs.folder,
+            target=target,
+            describe=measures.layers,
+            timed=measures.latency,
+            profiled=measures.layer_times,
+            model=mark.marked_bytes(model, [name for name in request.marks if name in model.producer], typed=True),
+            folder=str(model.folder),
+            precision=precision if has_flag else None,
+            narrow=sorted(narrow_formats(model)),
+            quantized=any(node.op == "DequantizeLinear" for node in model.nodes),
+            shapes={"min": options.min_shapes, "opt": options.opt_shapes, "max": options.max_shapes},
+            workspace=options.workspace,
+            cache=None if request.fresh else str(scratch.path / "timing.cache"),
+            debug=unfused,
+        )
+        return EngineRun(Store.open(target), facts)
+
+    def run(self, request: Request) -> Store:
+        return self._build_and_run(request, Measures()).outputs
+
+    def run_measured(self, request: Request, measures: Measures) -> EngineRun:
+        return self._build_and_run(request, measures)
+
+    @property
+    def shows_unfused_tensors(self) -> bool:
+        return self._library.facts["debug_tensors"]
+
+    def run_with_unfused_tensors(self, request: Request) -> Store:
+        model, run = request.model, self._build_and_run(request, Measures(layers=True), unfused=True)
+        folder = self.settings.scratch.new("tensors")
+        return under_onnx_names(model, run.outputs, run.facts.layers, model.outputs, folder)
+
+    @property
+    def loader_title(self) -> str:
+        return f"TensorRT {self._library.version}'s parser"
+
+    def load(self, model: Model) -> None:
+        """Parse only, which needs no GPU in TensorRT-RTX."""
+        self._library.worker.call("parse", model=model.proto.SerializeToString(), folder=str(model.folder))
+
+    def close(self) -> None:
+        self._library.worker.close()
+
+    @classmethod
+    def is_engine(cls, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        return path.suffix in (".engine", ".plan", ".trt") or head(path).startswith((b"ptrt", b"ftrt"))
+
+    @classmethod
+    def open_engine(cls, path: Path, settings: Settings) -> PrebuiltEngine:
+        return Engine(path, settings)
+
+    @classmethod
+    def recipe(cls, side: Side, expectation: Expectation) -> Recipe:
+        building, running = polygraphy_flags(expectation)
+        rtx = RTX_TITLE in side.title
+        return polygraphy_recipe(MODEL, side.precision, building, running, rtx=rtx, typed=expectation.typed)
+
+    @classmethod
+    def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
+        found, classic = [], [name for name in ("tensorrt-cu11", "tensorrt-cu12", "tensorrt-cu13") if version_of(name)]
+        if len(classic) > 1:
+            fix = f"pip uninstall -y {' '.join(classic)} && pip install tensorrt"
+            found.append(Component("packages", f"{listing(classic)} clash", False, fix))
+        return [*found, cls._examine_installation(settings, has_gpu)]
+
+    @classmethod
+    def _examine_installation(cls, settings: Settings, has_gpu: bool) -> Component:
+        module = installed()
+        if module is None:
+            state = "not installed" if has_gpu else f"not installed, and {NEEDS_A_GPU}"
+            return Component(settings.name, state, False, "pip install tensorrt    # or tensorrt-rtx")
+        if not has_gpu:  # then only a failed import is worth a fix, and `try_out` reports that
+            with contextlib.closing(cls(settings)) as runtime, contextlib.suppress(BackendError):
+                return Component(settings.name, f"{runtime._library.version} is installed, but {NEEDS_A_GPU}", False)
+        return cls.try_out(settings, f"pip install --force-reinstall {module.replace('_', '-')}")

@@ -1,0 +1,93 @@
+"""One comparison, from its arguments to the files that it leaves. Their places are checked before the work starts."""
+
+import contextlib
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from layerdiff.commands.bisect import bisect
+from layerdiff.commands.run import run
+from layerdiff.core.background import in_background
+from layerdiff.core.options import Options
+from layerdiff.core.progress import Progress, silent
+from layerdiff.core.report import Report
+from layerdiff.data import history
+from layerdiff.data.files import check_targets, write_text
+from layerdiff.graph.files import weight_files
+from layerdiff.runs import folder
+from layerdiff.runs.origin import Origin
+from layerdiff.runs.run import Run
+from layerdiff.session.opening import open_session
+from layerdiff.session.session import Session
+from layerdiff.wording import runs as words
+
+FILES = ("json", "html", "save")
+
+
+def compare(
+    model: Any,
+    inputs: Any,
+    options: Options,
+    targets: Mapping[str, Any],
+    *,
+    bisecting: bool,
+    progress: Progress = silent,
+    keeping: bool = False,
+) -> Report:
+    """`targets` holds the options in `FILES`. `keeping` adds the run to this folder's history."""
+    targets = {**targets, "workaround": options.workaround, "repro": options.repro}
+    paths, budget = check_targets(targets, [model, inputs, *options.files]), history.budget()
+    with contextlib.ExitStack() as stack:
+        place = stack.enter_context(history.workplace()) if keeping else None
+        parent = place if isinstance(place, Path) and history.has_room(place) else None
+        session = stack.enter_context(open_session(model, inputs, options, progress, parent))
+        weights = _users_weight_files(session)
+        check_targets(targets, weights)
+        saving = keeping or "save" in paths
+        origin = in_background(lambda: Origin.of(model, inputs, options, weights) if saving else Origin())
+
+        report, evidence = bisect(session) if bisecting or options.repro else run(session)
+
+        finished = stack.enter_context(contextlib.closing(Run.of(report, evidence, origin.result())))
+        if "save" in paths:
+            progress("Saving the run")
+            _save(finished, paths["save"], session)
+        if place is not None:
+            _keep(finished, place, session, budget)
+        if "json" in paths:
+            write_text(paths["json"], report.to_json())
+        if "html" in paths:
+            from layerdiff.views import page
+
+            progress("Writing the page")
+            write_text(paths["html"], page.render(finished))
+    return report
+
+
+def _users_weight_files(session: Session) -> list[Path]:
+    found = [file for model in (session.model, session.candidate.model) for file in weight_files(model)]
+    return [file for file in found if session.scratch.path not in file.parents]
+
+
+def _save(finished: Run, target: Path, session: Session) -> None:
+    """A run that cannot be saved is still reported, with a note."""
+    staging = target.absolute().with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        folder.write(finished, staging, target, session.scratch.path)
+    except OSError as error:
+        finished.report.notes.append(words.not_saved(target, error))
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _keep(finished: Run, place: Path | OSError, session: Session, budget: int) -> None:
+    """`place` is this process's own folder in the history, or why there is none."""
+    try:
+        if isinstance(place, OSError):
+            raise place
+        folder.write(finished, place / "run", history.next_name(), session.scratch.path, budget)
+        history.prune()
+    except OSError as error:
+        finished.report.notes.append(words.not_in_history(history.FOLDER, error))

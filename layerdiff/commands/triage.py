@@ -1,0 +1,56 @@
+"""`layerdiff triage`: browsing a saved run, and writing a reproducer for the node at hand."""
+
+import contextlib
+import itertools
+from pathlib import Path
+from typing import ClassVar
+
+from textual import work
+from textual.binding import BindingType
+
+from layerdiff.commands.reproduce import reproduce
+from layerdiff.core.errors import LayerdiffError
+from layerdiff.data import history
+from layerdiff.data.files import safe_name
+from layerdiff.runs import folder
+from layerdiff.runs.run import Run
+from layerdiff.views.triage.app import BROWSING_KEYS, LEAVING_KEYS, Browser
+
+_KEYS = (*BROWSING_KEYS, ("r", "reproducer"), *LEAVING_KEYS)
+
+
+class Triage(Browser):
+    """The browser, with the one key that does more than look."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [("r", "reproduce")]
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run, _KEYS)
+
+    def action_reproduce(self) -> None:
+        if row := self.table.current:
+            self.say("Writing a reproducer")
+            self.write_reproducer(row.tensor, _unused_folder(row.node))
+
+    @work(thread=True, group="reproducer")
+    def write_reproducer(self, tensor: str, target: Path) -> None:
+        try:
+            made = reproduce(self.saved, tensor, target)
+            message = f"{'A reproducer' if made.verified else 'An extract, not seen to fail alone,'} is in {target}"
+        except LayerdiffError as error:
+            message = str(error)
+        self.unless_cancelled(lambda: self.say(message))
+
+
+def _unused_folder(node: str) -> Path:
+    stem = f"repro-{safe_name(node)[:60]}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for path in map(Path, names) if not path.exists())
+
+
+def triage(run: str | None) -> int:
+    """Returns the exit code, when the user leaves."""
+    with contextlib.closing(folder.read(run or history.last())) as saved:
+        app = Triage(saved)
+        app.run()
+    return app.return_code or 0

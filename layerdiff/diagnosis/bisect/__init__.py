@@ -1,0 +1,1 @@
+"""Searches that narrow a failure down by building again."""

@@ -1,0 +1,131 @@
+"""Gathering the evidence: observe both sides, judge their nodes, compare their tensors."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from types import MappingProxyType
+
+from layerdiff.backends.capabilities import EngineBuilder
+from layerdiff.core.background import in_background
+from layerdiff.core.errors import RunFailure
+from layerdiff.core.vocabulary import Precision, Role
+from layerdiff.data.calibration import read_scales
+from layerdiff.diagnosis.evidence import Evidence, SideEvidence, compare_tensor, incoming_error
+from layerdiff.graph.float_types import narrow_formats
+from layerdiff.graph.model import Model
+from layerdiff.judge.judgement import Assumptions, Status
+from layerdiff.judge.trace import JudgedTrace, TraceJudge
+from layerdiff.numerics import parallel
+from layerdiff.numerics.ops.base import FP32_UNIT
+from layerdiff.numerics.stats import Tally
+from layerdiff.session.emulation import Emulations
+from layerdiff.session.observe import Observer
+from layerdiff.session.room import check_disk
+from layerdiff.session.session import Session, SideSetup
+
+
+def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
+    """`model` says what each of the side's nodes should compute."""
+    traits, cache = side.traits, session.options.calibration_cache
+    assumed = Assumptions(
+        formats=frozenset(traits.formats | narrow_formats(model) | narrow_formats(side.model)),
+        gpu=traits.gpu is not False,
+        resolution=traits.resolution,
+        is_evaluator=traits.oracle_kernels,
+        scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},
+    )
+    return TraceJudge(
+        session.evaluator(model),
+        session.inputs,
+        assumed,
+        may_presume=not side.live and traits.gpu is not False,
+        memory=session.workspace.memory // 2,  # the runtimes may still be at work
+        progress=session.progress,
+        activity=f"Replaying the {side.role}'s nodes",
+    )
+
+
+class Collector:
+    """Evidence in the making, all at once or a few tensors at a time. `evidence` gives what there is so far.
+
+    A `reference` that has been observed already, on the same inputs, is taken over.
+    """
+
+    def __init__(self, session: Session, reference: Observer | None = None) -> None:
+        self.session = session
+        self.candidate = Observer(session, session.candidate)
+        self.reference = reference or Observer(session, session.reference)
+        self.emulations = Emulations(session)
+        # A quantized form is meant to compute something else, so it answers to its own graph.
+        meant = session.candidate.model if session.quantized else session.model
+        self._candidate_judge = judge_for(session, session.candidate, meant)
+        self._reference_judge = judge_for(session, session.reference, session.model)
+        self._totals: dict[str, Tally] = {}
+
+    def evidence(self, *, complete: bool = True) -> Evidence:
+        def side(observer: Observer, judge: TraceJudge) -> SideEvidence:
+            return SideEvidence(**vars(judge.result()), setup=observer.side, seen=observer.result())
+
+        ours, theirs = side(self.candidate, self._candidate_judge), side(self.reference, self._reference_judge)
+        return Evidence(self.session, ours, theirs, MappingProxyType(dict(self._totals)), complete)
+
+    def gather(self) -> Evidence:
+        """Everything, with the runs and the judging side by side where they can be."""
+        reference = self.start_reference()
+        self.session.progress("Running both sides with their tensors marked")
+        try:
+            self.candidate.observe()
+        except RunFailure:
+            reference.result()  # a model that nothing can run is the model's problem
+            raise
+        trace = self.candidate.result().trace
+        plain = in_background(self.candidate.run_plain)
+        self._candidate_judge.judge(trace)  # needs nothing of the reference
+        reference.result()
+        self.measure()
+        self.session.progress("Running the unmarked model")
+        plain.result()
+        return self.evidence()
+
+    def start_reference(self) -> "Future[None]":
+        """The reference runs in the background, while the candidate builds."""
+        session = self.session
+        check_disk(session)
+
+        def work() -> None:
+            self.reference.observe()
+            # With no optimization to break, the marked run is the plain one; but FP16 outputs make it round more.
+            if not session.reference.traits.literal or narrow_formats(session.model):
+                self.reference.run_plain()
+            if isinstance(session.candidate.source, EngineBuilder):  # the cores are idle while it builds
+                self.emulations.outputs(session.options.precision or Precision.TF32)
+
+        return in_background(work)
+
+    def measure(self, tensors: Iterable[str] | None = None) -> None:
+        """Judge and compare these tensors, or all that were observed."""
+        session, ours, theirs = self.session, self.candidate.result().trace, self.reference.result().trace
+        names = list(ours.owners if tensors is None else tensors)
+        self._candidate_judge.judge(ours, names)
+        shared = [name for name in names if name in ours and name in theirs and name not in self._totals]
+        tallies = parallel.each(
+            shared,
+            lambda name: compare_tensor(session, name, ours, theirs),
+            lambda name: 2 * ours.owners[name].nbytes(name),
+            session.workspace.memory // 2,
+            session.progress,
+            "Comparing tensors",
+        )
+        self._totals |= zip(shared, tallies, strict=True)
+        judged = self._candidate_judge.result()
+        doubted = [name for name in shared if self._jumps(judged, name)] if session.reference.traits.literal else None
+        self._reference_judge.judge(theirs, doubted)
+        for name in (*judged.mismatched, *self._reference_judge.result().mismatched):
+            self._totals.pop(name, None)
+
+    def _jumps(self, candidate: JudgedTrace, name: str) -> bool:
+        """Whether the difference grows here by more than the candidate's own error: the reference may be to blame."""
+        judgement, total = candidate.judgements.get(name), self._totals[name].rel_l2
+        if judgement is None or not total:
+            return False
+        accounted = incoming_error(candidate, self._totals, name) + (judgement.own_error or 0.0)
+        return judgement.status is Status.FAULT or total > 2 * accounted + 4 * FP32_UNIT

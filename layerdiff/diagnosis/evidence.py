@@ -1,0 +1,173 @@
+"""All that was measured of two sides, before any conclusion is drawn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+
+import numpy as np
+
+from layerdiff.core.vocabulary import Role
+from layerdiff.data.store import Store
+from layerdiff.data.trace import Trace
+from layerdiff.diagnosis.facts import Impact, Stages
+from layerdiff.diagnosis.weigh import Effect, Weigher, largest, most_affected, share
+from layerdiff.graph.model import Model
+from layerdiff.judge.trace import JudgedTrace
+from layerdiff.numerics import task
+from layerdiff.numerics.formats import Array, Format, coarsest
+from layerdiff.numerics.stats import Tally, distance
+from layerdiff.session.observe import Observation
+from layerdiff.session.session import Session, SideSetup
+
+# An error that is at least this share of an output's is taken to be what arrives there. Errors add in squares and
+# partly cancel, so a true cause is seldom the whole.
+LARGE_SHARE = 0.3
+_CLEARLY_LESS = 5  # times, so that another build's luck with its roundings does not pass for a cure
+
+
+def compare_tensor(session: Session, name: str, candidate: Trace | Store, reference: Trace | Store) -> Tally:
+    """Over all samples, under the session's tolerance."""
+    tally = Tally(*session.options.tolerance)
+    for sample in session.samples:
+        tally.add(candidate.get(name, sample), reference.get(name, sample), sample)
+    return tally
+
+
+def incoming_error(judged: JudgedTrace, totals: Mapping[str, Tally], name: str) -> float:
+    """The largest total error among the observed operands of this tensor's stretch."""
+    operands = judged.stretches[name].sources if name in judged.stretches else []
+    return max((totals[each].rel_l2 for each in operands if each in totals), default=0.0)
+
+
+@dataclass(frozen=True)
+class SideEvidence(JudgedTrace):
+    """One side's judgements, with how it was set up and what was seen of it."""
+
+    setup: SideSetup
+    seen: Observation
+
+    @property
+    def role(self) -> Role:
+        return self.setup.role
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the rules read. Nothing in it changes; a rule that needs an experiment makes it through `session`."""
+
+    session: Session
+    candidate: SideEvidence
+    reference: SideEvidence
+    totals: Mapping[str, Tally]  # each marked tensor against the reference's
+    complete: bool  # False if a search stopped before it had looked at every tensor
+
+    @property
+    def model(self) -> Model:
+        return self.session.model
+
+    @property
+    def sides(self) -> tuple[SideEvidence, SideEvidence]:
+        return self.candidate, self.reference
+
+    @property
+    def weigher(self) -> Weigher:
+        return Weigher(self.session, self.reference.seen.trace)
+
+    def compare(self, name: str, candidate: Trace | Store, reference: Trace | Store) -> Tally:
+        return compare_tensor(self.session, name, candidate, reference)
+
+    def incoming(self, name: str) -> float:
+        return incoming_error(self.candidate, self.totals, name)
+
+    def shipped(self, name: str, sample: int) -> tuple[Array, Array]:
+        """An output as the candidate ships it, and as the reference does."""
+        return self.candidate.seen.shipped.get(name, sample), self.reference.seen.shipped.get(name, sample)
+
+    @cached_property
+    def outputs(self) -> Mapping[str, Tally]:
+        """Those that both sides have, as they ship."""
+        ours, theirs = self.candidate.seen.shipped, self.reference.seen.shipped
+        names = [name for name in self.model.outputs if name in ours and name in theirs]
+        return MappingProxyType({name: self.compare(name, ours, theirs) for name in names})
+
+    @property
+    def largest_error(self) -> float:
+        return max((tally.rel_l2 for tally in self.outputs.values()), default=0.0)
+
+    def errors_in(self, sample: int) -> dict[str, float]:
+        """Each output's error in one sample."""
+        return {name: distance(*self.shipped(name, sample)) for name in self.outputs}
+
+    def worst_sample(self, name: str) -> int:
+        return int(np.argmax(self.outputs[name].peaks))
+
+    def impact(self, effect: Effect | None, sample: int) -> Impact | None:
+        return None if effect is None else Impact(largest(effect), share(effect, self.errors_in(sample)))
+
+    def absent_when_plain(self, effect: Effect, sample: int) -> bool:
+        """Whether an error of the marked run is clearly not in the unmarked one."""
+        if self.candidate.seen.plain is None or not largest(effect):
+            return False
+        name = most_affected(effect)
+        if name not in self.totals or name not in self.outputs:
+            return False
+        expected = min(effect[name].rel_l2, self.totals[name].rel_l2, 1.0)
+        return distance(*self.shipped(name, sample)) < expected / _CLEARLY_LESS
+
+    @cached_property
+    def format(self) -> Format:
+        """The coarsest arithmetic that was seen on either side."""
+        return coarsest(each.arithmetic for side in self.sides for each in side.judgements.values() if each.coarse)
+
+    @cached_property
+    def coarse(self) -> bool:
+        """Whether any node errs by more than FP32 rounding."""
+        return any(each.coarse for side in self.sides for each in side.judgements.values())
+
+    @cached_property
+    def without_padding(self) -> Mapping[str, float]:
+        """The error at real positions, of the outputs that have padded ones."""
+        found = {}
+        for name, whole in self.outputs.items():
+            if whole.reference_shape is not None or not whole.rel_l2:
+                continue
+            tally, padded = Tally(), False
+            for sample in self.session.samples:
+                ours, theirs = self.shipped(name, sample)
+                real = task.real_positions(self.session.inputs.sample(sample), theirs.shape)
+                if real is not None:
+                    ours, theirs, padded = ours[real], theirs[real], True
+                tally.add(ours, theirs)
+            if padded:
+                found[name] = tally.rel_l2
+        return MappingProxyType(found)
+
+    def past_limit(self, *, coarse: bool) -> list[str]:
+        """The outputs outside the given tolerance, or past --max-error without one.
+
+        `coarse` says that a rule has shown coarse rounding, where perhaps no single node does.
+        """
+        options = self.session.options
+
+        def fails(name: str, tally: Tally) -> bool:
+            if options.tolerance_given or tally.exact:
+                return bool(tally.outside)
+            if not tally.outside and not ((self.coarse or coarse) and tally.reference_squares):
+                return False  # FP32 noise around zero is large only in relative terms
+            return min(tally.rel_l2, self.without_padding.get(name, np.inf)) > options.max_error
+
+        return [name for name, tally in self.outputs.items() if fails(name, tally)]
+
+    @cached_property
+    def stages(self) -> Stages | None:
+        paired = self.reference.seen.paired
+        if paired is None or paired.exported is None or not self.outputs:
+            return None
+
+        def worst(ours: Store | Trace, theirs: Store | Trace) -> float:
+            return max(self.compare(name, ours, theirs).rel_l2 for name in self.outputs)
+
+        return Stages(
+            worst(paired.exported, self.reference.seen.shipped), worst(self.candidate.seen.shipped, paired.exported)
+        )

@@ -1,0 +1,53 @@
+"""A fixed model as an engine: how fast it is, and what the kept nodes really ran in."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, Measures
+from layerdiff.core.errors import RunFailure
+from layerdiff.core.vocabulary import Precision
+from layerdiff.diagnosis.collect import judge_for
+from layerdiff.graph.model import Model
+from layerdiff.judge.judgement import Status
+from layerdiff.session.observe import Observer
+from layerdiff.session.session import Session
+
+
+def latencies(session: Session, runtime: EngineBuilder, models: Mapping[Precision, Model]) -> dict[str, float]:
+    """In milliseconds, for those that build."""
+    found: dict[str, float] = {}
+    for precision, model in models.items():
+        session.progress(f"Timing the model in {precision.upper()}")
+        with contextlib.suppress(RunFailure):
+            run = runtime.run_measured(session.next_build(model=model), Measures(latency=True))
+            found[precision] = run.facts.latency or 0.0
+    return found
+
+
+def arithmetic_of(
+    session: Session, fixed: Model, built: EngineFacts, nodes: Sequence[str]
+) -> dict[str, Precision | None]:
+    """What each of these nodes ran in, in the engine that was built from `fixed`; None where nothing shows it."""
+    found: dict[str, Precision | None] = {}
+    for node in nodes:
+        types = {each.type for layer in built.layers if node in layer.nodes for each in layer.inputs}
+        found[node] = Precision.FP32 if types == {Precision.FP32} else None
+    # A fused layer shows only the types at its edge, so the numbers have to tell.
+    if unsure := [node for node in nodes if found[node] is None]:
+        found |= _by_numbers(session.with_candidate_model(fixed), unsure)
+    return found
+
+
+def _by_numbers(session: Session, nodes: Sequence[str]) -> dict[str, Precision | None]:
+    session.progress("Checking the kept nodes' arithmetic")
+    side = session.candidate
+    tensors = {node: side.model.by_name[node].writes[0] for node in nodes}
+    markable = set(side.runtime.markable(side.model))
+    observer, judge = Observer(session, side), judge_for(session, side, side.model)
+    observer.observe([name for name in tensors.values() if name in markable])
+    judge.judge(observer.result().trace)
+    judgements, found = judge.result().judgements, {}
+    for node, tensor in tensors.items():
+        if (judgement := judgements.get(tensor)) and judgement.status is Status.SOUND:
+            found[node] = judgement.arithmetic if judgement.coarse else Precision.FP32
+    return found

@@ -1,0 +1,84 @@
+"""Notes on how far the verdict reaches. They come last, and change nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerdiff.core.vocabulary import Cause
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
+from layerdiff.graph.model import Node
+from layerdiff.judge.stretch import LONG_STRETCH
+
+
+@dataclass(frozen=True)
+class Allowed(Fact):
+    """A finding that --allow accepted."""
+
+    cause: Cause
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Unmarkable(Fact):
+    """The candidate did not build with these tensors marked."""
+
+    tensors: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Mismatched(Fact):
+    """In the candidate these names mean other tensors."""
+
+    tensors: Sequence[str]
+
+
+@dataclass(frozen=True)
+class JudgedAsAWhole(Fact):
+    """The longest stretch, whose rounding could hide a small fault."""
+
+    nodes: Sequence[Node]
+
+
+@dataclass(frozen=True)
+class MostlyPadding(Fact):
+    """An output that errs past the limit, but at its real positions by under half as much."""
+
+    output: str
+    real_error: float
+
+
+@dataclass(frozen=True)
+class RowsMaySwap(Fact):
+    """These outputs lie behind a ranking, so no tolerance is sure to hold for them."""
+
+    outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class SourceCaveat(Fact):
+    """What a backend says of itself."""
+
+    text: str
+
+
+def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    side, limit = evidence.candidate, evidence.session.options.max_error
+    notes: list[Fact] = [Allowed(each.cause, each.nodes) for each in so_far.findings if is_allowed(evidence, each)]
+    passes = all(is_allowed(evidence, each) for each in so_far.findings)
+    if side.seen.refused:
+        notes.append(Unmarkable(side.seen.refused))
+    if side.mismatched:
+        notes.append(Mismatched(side.mismatched))
+    longest = max((stretch.working for stretch in side.stretches.values()), key=len, default=[])
+    if passes and len(longest) >= LONG_STRETCH:
+        notes.append(JudgedAsAWhole(longest))
+    for name, real in evidence.without_padding.items():
+        if evidence.outputs[name].rel_l2 > max(2 * real, limit):
+            notes.append(MostlyPadding(name, real))
+    if passes and so_far.beyond_fp32(evidence):
+        ranked = [name for name in evidence.outputs if name in evidence.model.ranked]
+        notes += [RowsMaySwap(ranked)] if ranked else []
+    for each in evidence.sides:
+        notes += map(SourceCaveat, each.setup.source.caveats(each.setup.model))
+    return Conclusions(notes=notes)

@@ -1,0 +1,203 @@
+"""Nodes that do not compute what the PyTorch module did, and which stage lost the accuracy."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from layerdiff.core.errors import RunFailure
+from layerdiff.core.report import Pairing
+from layerdiff.core.vocabulary import Cause, Role
+from layerdiff.data.capture import Instability, Paired
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.rules import export_causes as causes
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.tables import paired_modules
+from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect
+from layerdiff.graph.model import Node
+from layerdiff.graph.origin import module_of, source_of
+from layerdiff.judge.judgement import Reason, Status
+
+_ANOTHER_CHECKPOINT = 3  # nodes with other weights; from here on they have one cause
+_STANDS_OUT = 3  # times the other stage's error
+_WORTH_A_NOTE = 1e-5  # the default tolerance
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportDiffers(FindingFact):
+    """On the same inputs, these nodes and the module give other results."""
+
+    cause: Cause = Cause.EXPORT
+    side: Role = Role.REFERENCE
+    stretch: Sequence[Node]
+    reason: Reason | None
+    own_error: float | None
+    steps: float | None  # for a quantized result
+    why: causes.ExportCause
+    also_in: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportDoesNotRun(FindingFact):
+    """The model loads, but this node fails on inputs that the module takes."""
+
+    cause: Cause = Cause.EXPORT
+    side: Role = Role.REFERENCE
+    node: Node
+    failure: RunFailure
+
+
+@dataclass(frozen=True)
+class ModulesPaired(Fact):
+    """How much of the module was found in the ONNX graph."""
+
+    pairing: Pairing
+
+
+@dataclass(frozen=True)
+class UnstableModule(Fact):
+    """A module that may give other results each time, though no finding came of it."""
+
+    module: str
+    instability: Instability
+
+
+@dataclass(frozen=True)
+class HarmlessGrid(Fact):
+    """A quantizer with other parameters than PyTorch's, which these inputs do not show."""
+
+    node: Node
+    difference: causes.GridDifference
+
+
+@dataclass(frozen=True)
+class ExportUnjudged(Fact):
+    """The outputs differ, and the export could not be judged at this node."""
+
+    node: Node
+    reason: Reason | None
+
+
+@dataclass(frozen=True)
+class StageStandsOut(Fact):
+    """Most of the difference arises in the export, or else after it."""
+
+    in_export: bool
+
+
+def find_export_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    side, paired = evidence.reference, evidence.reference.seen.paired
+    assert paired is not None
+    faulty = list({side.node(name): name for name in side.with_status(Status.FAULT)}.values())
+    found = {name: causes.diagnose(side, paired, name) for name in faulty}
+    groups = _grouped(found)
+    effects = evidence.weigher.own_errors(side, [names[0] for names in groups if len(names) == 1][:MOST_WEIGHED])
+    findings = [_finding(evidence, paired, names, found[names[0]], effects.get(names[0])) for names in groups]
+    accounted = side.model.reach(faulty)
+    notes = [
+        ModulesPaired(paired_modules(paired)),
+        *_unstable_modules(paired, findings),
+        *_harmless_grids(evidence, paired, set(faulty)),
+        *_stage(evidence),
+    ]
+    unjudged = side.with_status(Status.UNJUDGED, Status.DISPUTED)
+    unjudged = [name for name in unjudged if name not in accounted and name not in so_far.accounted]
+    differs = any(tally.outside for tally in evidence.outputs.values())
+    doubts = [ExportUnjudged(side.node(name), side.judgements[name].reason) for name in unjudged[:1] if differs]
+    return Conclusions(findings=findings, notes=notes, doubts=doubts, accounted=accounted)
+
+
+def _grouped(found: Mapping[str, causes.ExportCause]) -> list[list[str]]:
+    """The tensors that have one root cause."""
+    kinds = Counter(type(cause) for cause in found.values())
+
+    def root(name: str, cause: causes.ExportCause) -> object:
+        if isinstance(cause, causes.Unstable):
+            return causes.Unstable, cause.instability
+        if isinstance(cause, causes.FrozenBranch):
+            return causes.FrozenBranch, cause.line
+        if isinstance(cause, causes.QuantizerOff):
+            return causes.QuantizerOff
+        if isinstance(cause, causes.OtherWeights | causes.OtherGrid) and kinds[type(cause)] >= _ANOTHER_CHECKPOINT:
+            return type(cause)
+        return cause.node or name
+
+    groups: dict[object, list[str]] = {}
+    for name, cause in found.items():
+        groups.setdefault(root(name, cause), []).append(name)
+    return list(groups.values())
+
+
+def _finding(
+    evidence: Evidence, paired: Paired, names: Sequence[str], cause: causes.ExportCause, effect: Effect | None
+) -> ExportDiffers:
+    side, name = evidence.reference, names[0]
+    stretch, judgement = side.stretches[name], side.judgements[name]
+    span = [step for step in paired.span(name) if step.op != "output"] or paired.span(name)
+    # A Conv with a folded batch norm is the Conv's module, though its values are the norm's.
+    step = cause.step or next((step for step in span if step.weights), span[-1])
+    blamed = [cause.node] if cause.node else stretch.working
+    impact = evidence.impact(effect, judgement.sample)
+    return ExportDiffers(
+        nodes=[node.name for node in blamed],
+        tensor=name,
+        sample=judgement.sample,
+        impact=impact,
+        share=impact.share if impact else None,
+        module=step.module,
+        source=step.source or source_of(stretch.last),
+        stretch=blamed,
+        reason=judgement.reason,
+        own_error=judgement.own_error,
+        steps=judgement.steps,
+        why=cause,
+        also_in=[side.node(each).name for each in names[1:]],
+    )
+
+
+def _unstable_modules(paired: Paired, findings: Sequence[ExportDiffers]) -> Iterator[Fact]:
+    """The first module with each kind of instability that no finding tells of."""
+    told = {each.why.instability for each in findings if isinstance(each.why, causes.Unstable)}
+    first = {step.unstable: step.module for step in reversed(paired.capture.steps.values()) if step.unstable}
+    for instability, module in first.items():
+        if instability not in told:
+            yield UnstableModule(module, instability)
+
+
+def _harmless_grids(evidence: Evidence, paired: Paired, faulty: set[str]) -> Iterator[Fact]:
+    side = evidence.reference
+    for name, stretch in side.stretches.items():
+        twin = paired.capture.steps.get(paired.keys[name])
+        if name in faulty or stretch.last.op != "DequantizeLinear" or not twin or not twin.quantizes or twin.unstable:
+            continue
+        shape = stretch.store.shape(name, paired.sample)
+        if differences := causes.grid_differences(side.model, stretch.last, twin, shape):
+            yield HarmlessGrid(stretch.last, differences[0])
+
+
+def _stage(evidence: Evidence) -> Iterator[Fact]:
+    stages = evidence.stages
+    if stages is None or max(stages.export, stages.runtime) <= _WORTH_A_NOTE:
+        return
+    if not stages.export / _STANDS_OUT < stages.runtime < stages.export * _STANDS_OUT:
+        yield StageStandsOut(in_export=stages.export > stages.runtime)
+
+
+def blame_export_for(evidence: Evidence, failure: RunFailure) -> ExportDoesNotRun | None:
+    """For a model that loads, but does not run on inputs that its module takes: a shape was frozen."""
+    paired = evidence.reference.seen.paired
+    if paired is None or paired.stuck is None:
+        return None
+    try:
+        evidence.session.workspace.oracle.load(evidence.model)
+    except RunFailure:
+        return None
+    node = evidence.model.by_name[paired.stuck]
+    return ExportDoesNotRun(
+        nodes=[node.name],
+        sample=paired.sample,
+        module=module_of(node),
+        source=source_of(node),
+        node=node,
+        failure=failure,
+    )

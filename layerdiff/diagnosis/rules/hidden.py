@@ -1,0 +1,160 @@
+"""Faults that are there only while nobody looks: the marked run is right, and the plain one is not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerdiff.backends.capabilities import Optimizer
+from layerdiff.core.errors import RunFailure
+from layerdiff.core.vocabulary import Cause
+from layerdiff.data.store import Store
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.rules.faults import MarkingMadeFault
+from layerdiff.judge.judgement import Reason, Status
+from layerdiff.numerics.formats import FP32, coarsest
+from layerdiff.numerics.ops.base import FP32_UNIT
+from layerdiff.numerics.stats import Tally, distance
+
+_REPEATS = 8  # runs of one engine on one input; they cost little beside its build
+_DRIFT = 3  # times the marked run's error; less is what any change of kernels does
+_WORTH_A_NOTE = 1e-5  # the default tolerance, below which a reader would not notice that the outputs moved
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """A second build, run many times on one input, was off by this little and this much."""
+
+    runs: int
+    least: float
+    most: float
+
+    @property
+    def racing(self) -> bool:
+        return self.most > 2 * self.least
+
+
+@dataclass(frozen=True)
+class Workaround:
+    """Marking was seen to cure an error of this size. `path` is the model with those marks, if it was written."""
+
+    error: float
+    path: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiddenFault(FindingFact):
+    """The output in `tensor` is wrong only when unmarked. `bisect` adds the `nodes`, and a cure."""
+
+    cause: Cause = Cause.OPTIMIZATION
+    plain_error: float
+    marked_error: float | None
+    live: bool
+    has_passes: bool  # the runtime can switch its optimizations off
+    repeats: Repeats | None = None  # only if the fault came and went
+    workaround: Workaround | None = None
+
+
+@dataclass(frozen=True)
+class OnlyMarkedRun(Fact):
+    """No outputs of the unmarked model were given."""
+
+
+@dataclass(frozen=True)
+class UnjudgedDrift(Fact):
+    """Unmarked, an output is worse than marked, and the whole model cannot be replayed to see whether it may be."""
+
+    output: str
+    plain_error: float
+    marked_error: float
+    reason: Reason | None
+
+
+@dataclass(frozen=True)
+class MarkingMovedOutputs(Fact):
+    """The marked and the plain outputs differ by this much, and both are sound."""
+
+    distance: float
+
+
+def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    side = evidence.candidate
+    plain, builds = so_far.unsaturated or side.seen.plain, side.seen.trace.stores
+    if plain is None:
+        return Conclusions(notes=[OnlyMarkedRun()])
+    if any(plain is store for store in builds):
+        return Conclusions()
+    # In batches, each build leaves most fusions alone, so its outputs are no clean baseline.
+    batched = len(builds) > 1 and not side.seen.pieced and not so_far.findings
+    names = [name for name in evidence.outputs if name in plain and name in evidence.totals]
+    found, moved = Conclusions(), 0.0
+    for name in (each for each in names if each in side.model.producer):
+        drift = evidence.compare(name, plain, side.seen.trace)
+        total = evidence.compare(name, plain, evidence.reference.seen.shipped)
+        moved = max(moved, drift.rel_l2)
+        if _is_suspect(evidence, evidence.totals[name], drift, total, batched=batched):
+            found += _judge_output(evidence, name, plain, total, batched=batched, first=not found.findings)
+    explained = found.findings or any(isinstance(note, MarkingMadeFault) for note in so_far.notes)
+    if moved > _WORTH_A_NOTE and not explained:
+        found += Conclusions(notes=[MarkingMovedOutputs(moved)])
+    return found
+
+
+def _is_suspect(evidence: Evidence, marked: Tally, drift: Tally, total: Tally, *, batched: bool) -> bool:
+    """`marked` and `total` are the marked and the plain output against the reference; `drift`, against each other."""
+    side = evidence.candidate
+    if batched and not evidence.session.quantized:
+        fmt = coarsest(side.assumed.formats)
+        return total.rel_l2 > 8 * (FP32_UNIT if fmt is FP32 else fmt.unit)
+    noise = 4 * FP32_UNIT + side.setup.traits.resolution
+    in_the_norm = drift.rel_l2 > _DRIFT * marked.rel_l2 + noise
+    in_one_element = max(drift.peaks) > 2 * _DRIFT * max(marked.peaks) + 4 * noise * marked.magnitude
+    no_worse = total.rel_l2 <= marked.rel_l2 and max(total.peaks) <= max(marked.peaks)
+    return (in_the_norm or in_one_element) and (batched or not no_worse)
+
+
+def _judge_output(
+    evidence: Evidence, name: str, plain: Store, total: Tally, *, batched: bool, first: bool
+) -> Conclusions:
+    """One output of the unmarked run, against all that rounding could do to it along the whole model."""
+    evidence.session.progress("Checking what marking changed")
+    marked = evidence.totals[name].rel_l2
+    judgement = evidence.candidate.in_build(name, plain, left_out=plain.names)
+    if judgement.status is Status.SOUND and not judgement.breaks_values:
+        return Conclusions(coarse=judgement.coarse)
+    if judgement.status in (Status.FAULT, Status.SOUND):
+        findings = [_finding(evidence, name, judgement.sample, None if batched else marked)] if first else []
+        return Conclusions(findings=findings, accounted=[name])
+    doubts: Sequence[Fact] = [UnjudgedDrift(name, total.rel_l2, marked, judgement.reason)] if total.outside else []
+    return Conclusions(doubts=doubts)
+
+
+def _finding(evidence: Evidence, name: str, sample: int, marked: float | None) -> HiddenFault:
+    setup = evidence.candidate.setup
+    repeats = _comes_and_goes(evidence, name, sample) if setup.live and setup.traits.gpu else None
+    return HiddenFault(
+        tensor=name,
+        sample=sample,
+        share=1.0,
+        intermittent=repeats is not None,
+        plain_error=evidence.outputs[name].rel_l2,
+        marked_error=marked,
+        live=setup.live,
+        has_passes=isinstance(setup.source, Optimizer),
+        repeats=repeats,
+    )
+
+
+def _comes_and_goes(evidence: Evidence, name: str, sample: int) -> Repeats | None:
+    """Two builds of one model may get different kernels, and a kernel may race with itself."""
+    session = evidence.session.with_budget(None)  # part of the verdict, and not of a search
+    session.progress("Confirming with a second build")
+    try:
+        outputs = session.build(inputs=session.store(*[session.inputs.sample(sample)] * _REPEATS), fresh=True)
+    except RunFailure:
+        return None
+    first, reference = evidence.shipped(name, sample)
+    errors = [distance(outputs.get(name, each), reference) for each in range(_REPEATS)]
+    if min(errors) < min(distance(first, reference), 1.0) / 2:
+        return Repeats(_REPEATS, min(errors), max(errors))
+    return None

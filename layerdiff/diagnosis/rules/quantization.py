@@ -1,0 +1,122 @@
+"""A quantized form against its float model: which quantizer costs the outputs most."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerdiff.core.errors import RunFailure
+from layerdiff.core.report import Quantizer
+from layerdiff.core.vocabulary import Cause
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Fact, FindingFact, Limit
+from layerdiff.diagnosis.quantizer_costs import MOST_SAMPLES, Ranking, rank
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+
+_NEGLIGIBLE = 1e-3  # the two float graphs may order their sums differently
+_CLIPPING = 0.005  # of the values; calibrators clip a far smaller tail on purpose
+_UNDERUSED = 0.25  # of the range, which wastes two of the bits
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostlyQuantizer(FindingFact):
+    """Quantization takes the outputs to `error`, and `top` costs most. A `rival` costs over half as much."""
+
+    cause: Cause = Cause.QUANTIZATION
+    error: float
+    limit: Limit
+    top: Quantizer
+    rival: Quantizer | None
+    too_narrow: bool
+    too_coarse: bool
+
+
+@dataclass(frozen=True)
+class WeighingFailed(Fact):
+    """The quantized model does not run with its quantizers taken out. These are the runtime's words."""
+
+    words: str
+
+
+@dataclass(frozen=True)
+class WeighedOnFewSamples(Fact):
+    """Only the first samples were used."""
+
+    samples: int
+
+
+@dataclass(frozen=True)
+class UnweighedQuantizers(Fact):
+    """The float model does not hold the values that these codes stand for."""
+
+    codes: Sequence[str]
+    model: str
+
+
+@dataclass(frozen=True)
+class OtherDifference(Fact):
+    """With every weighed quantizer taken out, the quantized model is still off by this much."""
+
+    error: float
+    quantized: str
+    model: str
+
+
+@dataclass(frozen=True)
+class NoKnownQuantizer(Fact):
+    """The outputs are past their limit, and there is no quantizer to rank."""
+
+
+def rank_quantizers(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    session = evidence.session
+    found = Conclusions(coarse=True, accounted=evidence.model.outputs)
+    try:
+        ranking = rank(session, evidence.reference.seen.shipped)
+    except RunFailure as error:
+        return found + Conclusions(doubts=[WeighingFailed(error.words)])
+    rows, errors = [row for _, row in ranking.rows], _errors_past_limit(evidence, so_far)
+    found += Conclusions(quantizers=rows, notes=_limits(evidence, ranking))
+    if ranking.residue > _NEGLIGIBLE:
+        other = [OtherDifference(ranking.residue, session.candidate.model.label, session.model.label)]
+        if not rows or ranking.residue > (rows[0].cost or 0):
+            return found + (Conclusions(doubts=other) if errors else Conclusions(notes=other))
+        found += Conclusions(notes=other)
+    if not errors:
+        return found
+    if not rows:
+        return found + Conclusions(doubts=[NoKnownQuantizer()])
+    return found + Conclusions(findings=[_finding(evidence, rows, max(errors))])
+
+
+def _errors_past_limit(evidence: Evidence, so_far: Conclusions) -> list[float]:
+    """Below another finding an output counts only if it is past the limit without that too, as when it is marked."""
+    limit, errors = evidence.session.options.max_error, []
+    for name in evidence.past_limit(coarse=True):
+        marked = evidence.totals[name].rel_l2 if name in evidence.totals else 0.0
+        if so_far.has(Cause.OPTIMIZATION) and marked > limit:
+            errors.append(marked)
+        elif name not in so_far.accounted:
+            errors.append(evidence.without_padding.get(name, evidence.outputs[name].rel_l2))
+    return errors
+
+
+def _limits(evidence: Evidence, ranking: Ranking) -> list[Fact]:
+    notes: list[Fact] = []
+    if len(evidence.session.inputs) > MOST_SAMPLES:
+        notes.append(WeighedOnFewSamples(MOST_SAMPLES))
+    if ranking.unknown:
+        notes.append(UnweighedQuantizers([site.codes for site in ranking.unknown], evidence.model.label))
+    return notes
+
+
+def _finding(evidence: Evidence, rows: Sequence[Quantizer], error: float) -> CostlyQuantizer:
+    top, cost = rows[0], rows[0].cost or 0.0
+    return CostlyQuantizer(
+        nodes=[top.node],
+        tensor=top.tensor,
+        share=min(cost / error, 1.0) if error else None,
+        error=error,
+        limit=Limit.of(evidence.session.options),
+        top=top,
+        rival=next((row for row in rows[1:2] if cost < 2 * (row.cost or 0)), None),
+        too_narrow=top.clipped > _CLIPPING,
+        too_coarse=top.range_used < _UNDERUSED,
+    )

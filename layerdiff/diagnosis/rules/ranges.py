@@ -1,0 +1,146 @@
+"""Values that left a narrow format's range. They are findings only where that reaches an output."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from layerdiff.core.vocabulary import Cause, Precision
+from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
+from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.weigh import Effect, largest, share
+from layerdiff.graph.model import Model, Node
+from layerdiff.judge.judgement import Event, Status
+from layerdiff.numerics.formats import FORMATS, FP16, Format, is_unquantized_float, whole, widen
+
+_MOST_WEIGHED = 32  # more than for faults, since each layer's mask overflows harmlessly before the one that counts
+_NOTICEABLE = 8 * FP16.unit  # an effect of fewer roundings cannot be told from them
+_AT_THE_LIMIT = 0.99  # of the largest value; the roundings before may carry such a value over
+
+
+@dataclass(frozen=True, kw_only=True)
+class RangeLoss(FindingFact):
+    """An overflow, an underflow or rounded whole numbers in this stretch, which reach an output."""
+
+    stretch: Sequence[Node]
+    event: Event
+    format: Format
+    lost: int  # values
+    peak: float  # the largest of them, had they been exact
+    in_result: bool  # else it is an operand or a sum inside that is too large
+
+
+@dataclass(frozen=True)
+class UnweighedOverflow(Fact):
+    """An overflow above an output that is past its limit, whose effect could not be measured."""
+
+    node: Node
+
+
+@dataclass(frozen=True)
+class HarmlessOverflows(Fact):
+    """Overflows that reach no output."""
+
+    nodes: Sequence[str]
+
+
+def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    side, worst = evidence.candidate, evidence.largest_error
+    events = side.having(lambda judgement: judgement.event and judgement.status is Status.SOUND)
+    # An event is weighed only if the outputs err by as much as it would take to make it a finding.
+    worth_weighing = {
+        Event.WHOLE_NUMBERS: True,
+        Event.OVERFLOW: worst > _NOTICEABLE,
+        Event.UNDERFLOW: worst > evidence.session.options.max_error,
+    }
+    ranked = [name for name in _gravest_first(evidence, events) if worth_weighing[_event(evidence, name)]]
+    effects = evidence.weigher.own_errors(side, ranked[:_MOST_WEIGHED], event_only=True)
+    findings, doubts, harmless, accounted = [], [], [], set(so_far.accounted)
+    past_limit = so_far.past_limit(evidence)
+    for name in events:
+        if name in accounted and not _leaves_range_anyway(evidence, name):
+            continue
+        if name in effects and _reaches(evidence, name, effects[name]):
+            findings.append(_finding(evidence, name, effects[name]))
+            accounted |= evidence.model.reach([name])
+        elif _event(evidence, name) is not Event.OVERFLOW or name in accounted:
+            continue
+        elif name in effects or not worth_weighing[Event.OVERFLOW] or not past_limit:
+            harmless.append(side.node(name).name)
+        elif not evidence.model.reach([name]).isdisjoint(past_limit):
+            doubts.append(UnweighedOverflow(side.node(name)))
+    notes = [HarmlessOverflows(harmless)] if harmless else []
+    return Conclusions(findings=findings, doubts=doubts, notes=notes, accounted=accounted)
+
+
+def _event(evidence: Evidence, name: str) -> Event:
+    event = evidence.candidate.judgements[name].event
+    assert event is not None
+    return event
+
+
+def _gravest_first(evidence: Evidence, names: list[str]) -> list[str]:
+    """Underflows come last, the largest first: tails of a softmax underflow all the time."""
+    underflows = [name for name in names if _event(evidence, name) is Event.UNDERFLOW]
+    underflows.sort(key=lambda name: -(evidence.candidate.judgements[name].own_error or 0))
+    return [name for name in names if _event(evidence, name) is not Event.UNDERFLOW] + underflows
+
+
+def _leaves_range_anyway(evidence: Evidence, name: str) -> bool:
+    """Below an earlier finding, an overflow is a cause of its own only if the reference's values are too large too."""
+    tally = evidence.totals.get(name)
+    return tally is not None and _event(evidence, name) is Event.OVERFLOW and tally.magnitude > FP16.largest
+
+
+def _reaches(evidence: Evidence, name: str, effect: Effect) -> bool:
+    event, sample = _event(evidence, name), evidence.candidate.judgements[name].sample
+    size, limit = largest(effect), evidence.session.options.max_error
+    if not size or evidence.absent_when_plain(effect, sample):
+        return False
+    if event is Event.WHOLE_NUMBERS:
+        return size > limit or _changes_a_count(evidence, effect, sample)
+    part = share(effect, evidence.errors_in(sample))
+    if event is Event.UNDERFLOW:
+        return size > limit and (part >= LARGE_SHARE or math.isinf(size))
+    return size > limit or (size > _NOTICEABLE and part >= 0.5)
+
+
+def _changes_a_count(evidence: Evidence, effect: Effect, sample: int) -> bool:
+    """In an output that holds counts or indices, any change matters."""
+    for name, tally in effect.items():
+        if tally.rel_l2 and name in evidence.outputs and evidence.outputs[name].rel_l2:
+            values = evidence.reference.seen.shipped.get(name, sample)
+            if not is_unquantized_float(values) or (whole(values) and _made_of_integers(evidence.model, name)):
+                return True
+    return False
+
+
+def _made_of_integers(model: Model, name: str) -> bool:
+    """Whole numbers are counts if they were integers once. Pixels in a float input are not."""
+    cast_from = [model.specs[node.inputs[0]].dtype for node in model.behind([name]) if node.op == "Cast"]
+    return any(dtype is not None and dtype.kind == "i" and dtype.itemsize > 2 for dtype in cast_from)
+
+
+def _finding(evidence: Evidence, name: str, effect: Effect) -> RangeLoss:
+    side, event = evidence.candidate, _event(evidence, name)
+    stretch, judgement = side.stretches[name], side.judgements[name]
+    sample, fmt = judgement.sample, FORMATS[judgement.arithmetic or Precision.FP16]
+    exact = widen(side.replay(name, sample).exact(name))
+    lost = np.abs(exact[side.on_sample(name, sample).lost].astype(np.float64))
+    impact, peak = evidence.impact(effect, sample), float(lost.max(initial=0))
+    return RangeLoss(
+        cause=Cause.UNDERFLOW if event is Event.UNDERFLOW else Cause.OVERFLOW,
+        nodes=stretch.names,
+        tensor=name,
+        sample=sample,
+        impact=impact,
+        share=impact.share if impact else None,
+        stretch=stretch.working,
+        event=event,
+        format=fmt,
+        lost=lost.size,
+        peak=peak,
+        in_result=peak > fmt.largest * _AT_THE_LIMIT,
+    )

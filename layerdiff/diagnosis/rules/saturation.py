@@ -1,0 +1,61 @@
+"""ONNX Runtime's integer kernels, where they overflow 16 bits: on x86 without VNNI."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerdiff.backends.base import Request
+from layerdiff.backends.capabilities import SaturatingKernels
+from layerdiff.core.errors import RunFailure
+from layerdiff.core.vocabulary import Cause
+from layerdiff.data.store import Store
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.graph.quantizers import is_quantized
+from layerdiff.judge.integers import SATURATED
+from layerdiff.session.session import Session
+
+
+@dataclass(frozen=True)
+class Saturation(Fact):
+    """Sums saturate in these nodes, or in fused kernels if none is named, and that moves the outputs by `cost`."""
+
+    nodes: Sequence[str]
+    cost: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostlySaturation(FindingFact):
+    """Saturation that by itself takes an output past its limit."""
+
+    cause: Cause = Cause.OVERFLOW
+    saturation: Saturation
+
+
+def find_saturation(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    session, side = evidence.session, evidence.candidate
+    seen = side.having(lambda judgement: judgement.detail == SATURATED)
+    exact = _without_saturation(session)
+    costs = (
+        {name: evidence.compare(name, side.seen.shipped, exact).rel_l2 for name in evidence.outputs} if exact else {}
+    )
+    cost = max(costs.values(), default=0.0)
+    if not seen and not cost:
+        return Conclusions()
+    saturation = Saturation([side.node(name).name for name in seen], cost)
+    measured = Conclusions(stepped=True, unsaturated=exact if cost else None)
+    past = [name for name in so_far.past_limit(evidence) if costs.get(name, 0) > session.options.max_error]
+    if not past or session.quantized:
+        return measured + Conclusions(notes=[saturation])
+    finding = CostlySaturation(nodes=saturation.nodes[:1], tensor=(seen or past)[0], saturation=saturation)
+    return measured + Conclusions(findings=[finding], accounted=past)
+
+
+def _without_saturation(session: Session) -> Store | None:
+    runtime, model = session.candidate.source, session.candidate.model
+    if not isinstance(runtime, SaturatingKernels) or not is_quantized(model):
+        return None
+    try:
+        return runtime.run_without_saturation(Request(model, session.inputs))
+    except RunFailure:
+        return None

@@ -1,0 +1,83 @@
+"""What could not be judged or compared, and whether that leaves the verdict open."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerdiff.core.vocabulary import Precision
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.judge.judgement import Reason, Status
+from layerdiff.numerics.formats import is_coarser
+
+
+@dataclass(frozen=True)
+class Unjudged(Fact):
+    """Nodes that could not be judged, with the first one's reason or else the format that only its size suggests."""
+
+    nodes: Sequence[str]
+    reason: Reason | None
+    guessed: Precision | None
+
+
+@dataclass(frozen=True)
+class Disputed(Fact):
+    """The evaluators disagree on one of these, and an output depends on it."""
+
+    unjudged: Unjudged
+
+
+@dataclass(frozen=True)
+class DiffersBelowUnjudged(Fact):
+    """Outputs below these nodes differ by this much, and nothing else accounts for that."""
+
+    unjudged: Unjudged
+    error: float
+
+
+@dataclass(frozen=True)
+class MissingOutputs(Fact):
+    """One side lacks these."""
+
+    outputs: Sequence[str]
+
+
+def find_unjudged(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    side, model = evidence.candidate, evidence.model
+    names = [name for name in side.having() if _is_unsettled(evidence, name)]
+    if not names:
+        return Conclusions()
+    nodes = list(dict.fromkeys(node for name in names for node in side.stretches[name].names))
+    below = model.reach(names)
+    open_outputs = {name for name, tally in evidence.outputs.items() if tally.outside and name in below}
+    disputed = [
+        name
+        for name in names
+        if side.judgements[name].status is Status.DISPUTED and not model.reach([name]).isdisjoint(model.outputs)
+    ]
+    first = side.judgements[(disputed or names)[0]]
+    unjudged, recorded = (
+        Unjudged(nodes, first.reason, first.arithmetic),
+        Conclusions(unjudged=nodes, open_outputs=open_outputs),
+    )
+    if disputed:
+        return recorded + Conclusions(doubts=[Disputed(unjudged)])
+    if errors := [evidence.outputs[name].rel_l2 for name in open_outputs if name not in so_far.accounted]:
+        return recorded + Conclusions(doubts=[DiffersBelowUnjudged(unjudged, max(errors))])
+    return recorded + Conclusions(notes=[unjudged])
+
+
+def _is_unsettled(evidence: Evidence, name: str) -> bool:
+    side, declared = evidence.candidate, evidence.session.options.precision
+    judgement = side.judgements[name]
+    if judgement.status in (Status.UNJUDGED, Status.DISPUTED):
+        return True
+    # TF32 is TensorRT's default, so a stretch of its size needs no more proof. Other formats do.
+    likely = judgement.arithmetic is Precision.TF32 and len(side.stretches[name].working) > 1
+    reported = declared is not None and is_coarser(judgement.arithmetic, declared)
+    return judgement.presumed and not likely and not reported
+
+
+def find_missing_outputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    missing = [name for name in evidence.model.outputs if name not in evidence.outputs]
+    return Conclusions(doubts=[MissingOutputs(missing)] if missing else [])

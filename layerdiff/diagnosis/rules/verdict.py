@@ -1,0 +1,93 @@
+"""The rules in their order, and the verdict that follows from their conclusions."""
+
+from collections.abc import Iterator
+
+from layerdiff.core.vocabulary import Verdict
+from layerdiff.diagnosis import tables
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Diagnosis, Fact
+from layerdiff.diagnosis.rules import (
+    amplified,
+    caveats,
+    export,
+    faults,
+    hidden,
+    inputs,
+    near_ties,
+    precision,
+    quantization,
+    ranges,
+    saturation,
+    summary,
+    unjudged,
+)
+from layerdiff.diagnosis.rules.conclusions import Conclusions, Rule, is_allowed
+from layerdiff.session.emulation import Emulations
+
+
+def conclude(evidence: Evidence) -> Conclusions:
+    """Each rule sees what those before it found, so that one root cause is one finding."""
+    found = inputs.find_other_inputs(evidence, Conclusions())
+    for rule in _rules(evidence, same_inputs=not found.doubts):
+        found += rule(evidence, found)
+    return found
+
+
+def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
+    # What single nodes show.
+    yield faults.find_candidate_faults
+    yield export.find_export_faults if evidence.reference.seen.paired else faults.find_reference_faults
+    if same_inputs:
+        yield ranges.find_range_losses
+    yield precision.find_lower_precision
+    yield unjudged.find_unjudged
+    # What is left of the outputs' error, which means something only once every node has been seen to be right.
+    if same_inputs and evidence.complete:
+        yield saturation.find_saturation
+        yield hidden.find_hidden
+        if evidence.session.quantized:
+            yield quantization.rank_quantizers
+        yield near_ties.explain_near_ties
+        yield amplified.find_amplified
+    yield unjudged.find_missing_outputs
+    yield caveats.add_caveats
+
+
+def diagnose(evidence: Evidence, emulations: Emulations) -> Diagnosis:
+    evidence.session.progress("Weighing the errors")
+    found, side, paired = conclude(evidence), evidence.candidate, evidence.reference.seen.paired
+    allowed = [each for each in found.findings if is_allowed(evidence, each)]
+    verdict, summed_up = _verdict(evidence, found)
+    # A tolerance is suggested only where nothing is wrong, so that it cannot bless a bug.
+    suggesting = verdict in (Verdict.MATCH, Verdict.ROUNDING) and not allowed
+    within_limit = set(evidence.outputs).difference(found.past_limit(evidence))
+    layers = tables.layers(evidence, suggesting=suggesting)
+    return Diagnosis(
+        verdict=verdict,
+        summary=summed_up,
+        findings=[each for each in found.findings if not is_allowed(evidence, each)],
+        allowed=allowed,
+        notes=(*found.notes, *found.doubts) if verdict is Verdict.DIVERGED else found.notes,
+        layers=layers,
+        outputs=tables.outputs(evidence, suggest_for=within_limit if suggesting else ()),
+        first_divergence=tables.first_divergence(layers),
+        unjudged=found.unjudged,
+        unobserved=[name for name in side.model.tensors if name not in side.judgements] if evidence.complete else (),
+        emulated=tables.emulated_costs(evidence, emulations),
+        stages=evidence.stages,
+        pairing=tables.paired_modules(paired) if paired else None,
+        quantizers=found.quantizers,
+    )
+
+
+def _verdict(evidence: Evidence, found: Conclusions) -> tuple[Verdict, Fact]:
+    if findings := [each for each in found.findings if not is_allowed(evidence, each)]:
+        return Verdict.DIVERGED, summary.of_findings(evidence, findings)
+    past_limit = found.past_limit(evidence)
+    if evidence.session.options.tolerance_given and past_limit and not inputs.doubted_inputs(found):
+        return Verdict.DIVERGED, summary.OutsideTolerance(past_limit)
+    if found.doubts:
+        return Verdict.INCONCLUSIVE, summary.Doubts(found.doubts)
+    if found.findings or found.beyond_fp32(evidence):
+        return Verdict.ROUNDING, summary.of_rounding(evidence, beside_allowed=bool(found.findings))
+    return Verdict.MATCH, summary.Match(evidence.largest_error)

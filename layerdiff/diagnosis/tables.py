@@ -1,0 +1,127 @@
+"""The report's figures: a row for each observed tensor, one for each output, and what emulation costs."""
+
+import math
+from collections.abc import Container, Sequence
+
+from layerdiff.backends.capabilities import PrebuiltEngine
+from layerdiff.core.report import Layer, Output, Pairing, Place
+from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
+from layerdiff.data.capture import Paired
+from layerdiff.diagnosis.evidence import Evidence, SideEvidence
+from layerdiff.graph.operators import Trait
+from layerdiff.graph.origin import module_of, source_of
+from layerdiff.judge.judgement import Status
+from layerdiff.numerics import task
+from layerdiff.numerics.formats import is_unquantized_float
+from layerdiff.numerics.tolerance import suggest
+from layerdiff.session.emulation import Emulations
+
+_DROWNS = 10  # an own error this many times the incoming one leaves a hundredth of the squares to tell that by
+
+
+def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
+    side, paired, rows = evidence.candidate, evidence.reference.seen.paired, []
+    for name in side.having():
+        node, judgement, tally = side.node(name), side.judgements[name], evidence.totals.get(name)
+        row = Layer(node.name, node.op, name, **(tally.figures() if tally else {}))
+        row.module, row.source = module_of(node), source_of(node)
+        if paired and (step := paired.capture.steps.get(paired.keys.get(name, ""))):
+            row.module, row.source = step.module or row.module, step.source or row.source
+        row.own_error, row.steps = judgement.own_error, judgement.steps
+        if judgement.status is Status.SOUND and not judgement.presumed:
+            row.arithmetic, row.arithmetic_detail = _arithmetic(side, name), judgement.detail
+        if tally and row.own_error is not None:
+            row.inherited_error = _inherited(tally.rel_l2, row.own_error, evidence.incoming(name))
+        if tally and suggesting:
+            row.suggested = suggest(tally, evidence.format)
+        rows.append(row)
+    return rows
+
+
+def _inherited(total: float, own: float, incoming: float) -> float:
+    """Independent errors add in squares. A far larger own error drowns that, so the inputs' error stands in."""
+    if not incoming:
+        return 0.0
+    return math.sqrt(max(total**2 - own**2, 0)) if own < _DROWNS * incoming else incoming
+
+
+def _arithmetic(side: SideEvidence, name: str) -> Precision | None:
+    model, node, judgement = side.model, side.node(name), side.judgements[name]
+    if node.has(Trait.QUANTIZED):
+        codes = model.specs[name if node.has(Trait.QUANTIZES) else node.inputs[0]].dtype
+        if codes is not None and "float8" in codes.name:
+            return Precision.FP8
+        return Precision.INT8 if codes is not None and "int8" in codes.name else None
+    feeders = [model.producer.get(each) for each in node.inputs[:2]]
+    on_codes = feeders and all(each and each.op == "DequantizeLinear" for each in feeders)
+    if judgement.arithmetic is Precision.FP32 and on_codes:
+        return None  # an integer kernel gives the same numbers
+    return judgement.arithmetic or next((each for each in judgement.stored if each in side.assumed.formats), None)
+
+
+def first_divergence(rows: Sequence[Layer]) -> Place | None:
+    return next((Place(row.node, row.op, row.tensor) for row in rows if row.outside), None)
+
+
+def outputs(evidence: Evidence, *, suggest_for: Container[str]) -> list[Output]:
+    rows = []
+    for name, tally in evidence.outputs.items():
+        row = Output(name, **tally.figures())
+        if name in evidence.totals:
+            row.marked_rel_l2 = evidence.totals[name].figures()["rel_l2"]
+        if name in suggest_for:
+            row.suggested = suggest(tally, evidence.format)
+        if tally.reference_shape is None:
+            row.top1_agreement, row.lowest_cosine = _task_figures(evidence, name)
+        rows.append(row)
+    return rows
+
+
+def _task_figures(evidence: Evidence, name: str) -> tuple[float | None, float | None]:
+    """Top-1 agreement if the output looks like class scores, and the lowest cosine if it looks like embeddings."""
+    session, node = evidence.session, evidence.model.producer.get(name)
+    classes, embeddings = task.roles(name, node.op if node else "", evidence.reference.seen.shipped.get(name))
+    if not (classes or embeddings):
+        return None, None
+    same, total, cosines = 0, 0, []
+    for sample in session.samples:
+        ours, theirs = evidence.shipped(name, sample)
+        real = task.real_positions(session.inputs.sample(sample), theirs.shape) if theirs.ndim == 3 else None
+        if real is not None:
+            ours, theirs = ours[real], theirs[real]
+        if classes and theirs.size:
+            agreeing = task.same_top1(ours, theirs)
+            same, total = same + int(agreeing.sum()), total + agreeing.size
+        if embeddings:
+            cosines.append(task.lowest_cosine(ours, theirs))
+    return same / total if total else None, min(cosines, default=None)
+
+
+def emulated_costs(evidence: Evidence, emulations: Emulations) -> dict[str, float]:
+    """What honest rounding would cost the outputs: in the candidate's precision, or in each where that is unknown."""
+    setup, reference = evidence.candidate.setup, evidence.reference.seen.shipped
+    names = [name for name in evidence.outputs if is_unquantized_float(reference.get(name))]
+    if not names:
+        return {}
+    only_outputs = not setup.live and all(name in evidence.model.outputs for name in evidence.totals)
+    unknown = only_outputs or isinstance(setup.source, PrebuiltEngine)
+    found: dict[str, float] = {}
+    for precision in COARSE_FLOATS if unknown else [evidence.format.name]:
+        evidence.session.progress("Emulating the rounding")
+        if results := emulations.outputs(precision):
+            found[precision] = max(evidence.compare(name, results, reference).rel_l2 for name in names)
+    return found
+
+
+def paired_modules(paired: Paired) -> Pairing:
+    """The leaf modules by the ONNX tensors that hold their results."""
+    capture, pairing = paired.capture, Pairing()
+    norms = {step.parents[0]: step for step in capture.steps.values() if "batch_norm" in step.op and step.parents}
+    for module, keys in capture.leaves.items():
+        if tensors := [paired.tensors[key] for key in keys if key in paired.tensors]:
+            pairing.modules[module] = list(dict.fromkeys(tensors))
+        elif all(key in norms and norms[key].key in paired.tensors for key in keys):
+            pairing.folded[module] = norms[keys[0]].module
+        else:
+            pairing.unpaired.append(module)
+    return pairing

@@ -1,0 +1,58 @@
+"""A graph into which errors can be put while it runs, so that one session serves many experiments."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layerdiff.graph.cut import declare_tensor
+from layerdiff.graph.model import Model
+from layerdiff.graph.surgery import Surgery
+from layerdiff.numerics.formats import Array
+
+
+@dataclass(frozen=True)
+class Change:
+    """What is done to a tensor: `tensor * factor + shift`, element by element."""
+
+    factor: Array
+    shift: Array
+
+
+NO_CHANGE = Change(np.ones(()), np.zeros(()))
+
+
+@dataclass(frozen=True)
+class _Site:
+    dtype: np.dtype[Any]
+    before: str  # the tensor's own value goes by this name
+    factor: str
+    shift: str
+
+
+class Injectable:
+    """`model` takes a factor and a shift for each chosen tensor as further inputs. `feeds` fills them in."""
+
+    def __init__(self, model: Model, dtypes: Mapping[str, np.dtype[Any]]) -> None:
+        surgery = Surgery(model)
+        self._sites: dict[str, _Site] = {}
+        for name, dtype in dtypes.items():
+            before, after = surgery.cut_open(name)
+            factor = surgery.add_input(declare_tensor(surgery.fresh(f"{name}.factor"), dtype, None))
+            shift = surgery.add_input(declare_tensor(surgery.fresh(f"{name}.shift"), dtype, None))
+            scaled = surgery.add("Mul", [before, factor], surgery.variable(f"{name}.scaled"))
+            surgery.add("Add", [scaled, shift], after)
+            self._sites[name] = _Site(dtype, before.name, factor.name, shift.name)
+        self.model = surgery.finish()
+
+    def feeds(self, sample: Mapping[str, Any], changes: Mapping[str, Change]) -> Iterator[tuple[str, Any]]:
+        """The inputs for one run: a sample of the original model's, with these changes and no others."""
+        for name, value in sample.items():
+            yield self._sites[name].before if name in self._sites else name, value
+        for name, site in self._sites.items():
+            change = changes.get(name, NO_CHANGE)
+            with np.errstate(over="ignore"):
+                factor, shift = change.factor.astype(site.dtype), change.shift.astype(site.dtype)
+            yield site.factor, factor
+            yield site.shift, shift

@@ -1,0 +1,56 @@
+"""An engine calibrated to INT8 rounds where the graph has no quantizer. Its steps are no faults."""
+
+import numpy as np
+
+from layerdiff.core.vocabulary import Precision
+from layerdiff.data.store import as_array
+from layerdiff.graph.operators import Trait
+from layerdiff.judge.arithmetic import Explanation
+from layerdiff.judge.judgement import Judgement, Reason, Status, Why
+from layerdiff.numerics.fit import fit
+from layerdiff.numerics.formats import FP16, is_unquantized_float, widen
+from layerdiff.numerics.quantize import INT8_LIMIT, grid_step, symmetric
+from layerdiff.numerics.stats import rms
+
+
+def judge_calibrated(explanation: Explanation, fault: Judgement) -> Judgement:
+    """Replay with the inputs on their grids and the weights on theirs, and allow the result one step."""
+    replay, name, scales = explanation.replay, explanation.name, explanation.assumed.scales
+    actual = explanation.actual
+    if actual.shape != explanation.exact.shape:
+        return fault
+    unknown = Judgement(Status.UNJUDGED, Reason(Why.UNKNOWN_SCALES), coarse=True)
+    if len(replay.stretch.working) > 1 and not scales:
+        return unknown
+    guessed = False
+
+    def on_grid(tensor: str, value: np.ndarray) -> np.ndarray:
+        nonlocal guessed
+        if tensor in replay.model.static:
+            return value
+        if grid_step(value):
+            return value
+        guessed |= tensor not in scales
+        return symmetric(value, scales.get(tensor) or np.abs(value).max(initial=0) / INT8_LIMIT)
+
+    def quantized(operands: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {key: on_grid(key, widen(x)) if is_unquantized_float(x) else x for key, x in operands.items()}
+
+    variant = widen(as_array(replay.with_operands(quantized)[name]))
+    # The weights' scales are the builder's secret, so their rounding counts as noise, at its coarsest: per tensor.
+    noise = rms(variant - explanation.exact) if guessed or not replay.single else 0.0
+    allowance = FP16.unit * 4 * explanation.spread + noise
+    for product in (each for each in replay.stretch.nodes if each.has(Trait.PRODUCT)):
+        weights = replay.model.value(product.inputs[1])
+        if weights is not None and weights.size:
+            share = np.abs(weights).max() / INT8_LIMIT / np.sqrt(12) / (rms(widen(weights)) or 1)
+            allowance = allowance + share * (explanation.spread + rms(explanation.exact))
+    step = grid_step(actual) or scales.get(name, 0.0)
+    for exact in (variant, explanation.exact):
+        bounded = np.clip(exact, -(INT8_LIMIT + 1) * step, INT8_LIMIT * step) if step else exact
+        if any(fit(actual - each, allowance + step / 2).holds for each in (bounded, exact)):
+            fault.status, fault.arithmetic, fault.proven = Status.SOUND, Precision.INT8, bool(step)
+            fault.steps = float(np.abs(explanation.error).max() / step) if step else None
+            return fault
+    # Calibration clips on purpose, so an input whose scale is unknown may have lost any amount.
+    return unknown if guessed else fault

@@ -1,0 +1,120 @@
+"""What the replay concludes about one tensor, and what it may assume on the way."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from layerdiff.core.vocabulary import Precision
+from layerdiff.numerics.formats import COARSENESS, Array
+from layerdiff.numerics.stats import ratio
+
+
+class Status(Enum):
+    """What became of a tensor before the judge. The higher the value, the graver."""
+
+    SOUND = 0  # some honest arithmetic explains it
+    UNJUDGED = 1
+    DISPUTED = 2  # the evaluators disagree on what is right
+    FAULT = 3
+
+
+class Event(Enum):
+    """A loss beyond rounding that an honest computation in a narrow format suffers."""
+
+    OVERFLOW = auto()
+    UNDERFLOW = auto()
+    WHOLE_NUMBERS = auto()  # counts or indices past the last integer that the format holds exactly
+
+
+class Why(Enum):
+    """Why a tensor was not judged by the size of its error."""
+
+    RANDOM = auto()
+    NO_EVALUATOR = auto()
+    UNKNOWN_INPUT = auto()
+    UNKNOWN_SCALES = auto()  # of a calibrated engine
+    COMPLEX = auto()
+    UNSEEN_TIE = auto()
+    BROKEN_INPUTS = auto()  # they hold NaN or infinities
+    EVALUATORS_DISAGREE = auto()
+    # These two are faults.
+    WRONG_SHAPE = auto()
+    TEXT = auto()
+
+
+@dataclass(frozen=True)
+class Reason:
+    """A `Why` with its particulars: the input that is unknown, or the observed shape and the right one."""
+
+    why: Why
+    tensor: str = ""
+    shapes: tuple[tuple[int, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What the judge may take for granted about the side that gave the values."""
+
+    formats: frozenset[Precision] = frozenset()  # permitted by the side's settings, or seen elsewhere in this run
+    presumed: tuple[Precision, ...] = ()  # neither shown nor ruled out
+    gpu: bool = True
+    resolution: float = 0.0  # relative error of the values as they were written down
+    is_evaluator: bool = False  # the side has the kernels of the judge's own runtime, whose consent is worth nothing
+    scales: Mapping[str, float] = field(default_factory=dict)  # of a calibrated INT8 engine's tensors
+
+
+@dataclass
+class Judgement:
+    """One tensor's own error, and what explains it. Only the judge writes to it; `sample` is the gravest one."""
+
+    status: Status = Status.SOUND
+    reason: Reason | None = None
+    sample: int = 0
+    arithmetic: Precision | None = None
+    detail: str | None = None  # the algorithm or the rounding mode, as the report's `arithmetic_detail` names it
+    coarse: bool = False  # the own error is above FP32 rounding
+    proven: bool = False  # these numbers alone show the arithmetic
+    presumed: bool = False  # only the error's size suggests it
+    stored: tuple[Precision, ...] = ()  # the 16-bit formats that hold all of its values
+    event: Event | None = None
+    lost: Array | None = None  # the elements of that event
+    excess: float = 0.0  # a fault's size, in limits of the most lenient arithmetic
+    steps: float | None = None
+    error_squares: float = 0.0
+    value_squares: float = 0.0
+
+    @property
+    def own_error(self) -> float | None:
+        if self.status == Status.UNJUDGED and not self.presumed:
+            return None
+        return ratio(self.error_squares, self.value_squares) if math.isfinite(self.error_squares) else math.inf
+
+    @property
+    def breaks_values(self) -> bool:
+        """Whether its event leaves values grossly wrong. An underflow only takes digits from tiny ones."""
+        return self.event in (Event.OVERFLOW, Event.WHOLE_NUMBERS)
+
+    @property
+    def settled(self) -> bool:
+        """Whether knowing more about the rest of the run could not change it."""
+        return self.status == Status.SOUND and (self.proven or not self.coarse)
+
+    def merge(self, other: "Judgement") -> "Judgement":
+        """Over two samples: the graver of the two, with the errors of both."""
+
+        def gravity(each: Judgement) -> tuple[int, bool, bool, int]:
+            return (
+                each.status.value,
+                each.breaks_values,
+                bool(each.event),
+                COARSENESS.get(each.arithmetic or "", -1),
+            )
+
+        kept = max(self, other, key=gravity)
+        totals = self.error_squares + other.error_squares, self.value_squares + other.value_squares
+        kept.error_squares, kept.value_squares = totals
+        kept.coarse = self.coarse or other.coarse
+        if self.steps is not None and other.steps is not None:
+            kept.steps = max(self.steps, other.steps)
+        return kept

@@ -1,0 +1,217 @@
+"""Judging everything that was observed of one side."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+
+from layerdiff.core.progress import Progress, silent
+from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
+from layerdiff.data.store import Store
+from layerdiff.data.trace import Trace
+from layerdiff.graph import weights
+from layerdiff.graph.model import Model, Node
+from layerdiff.judge.decide import judge_sample, judge_stretch
+from layerdiff.judge.evaluate import Evaluator
+from layerdiff.judge.judgement import Assumptions, Judgement, Status
+from layerdiff.judge.replay import Replay, multiplies
+from layerdiff.judge.stretch import Stretch
+from layerdiff.numerics import parallel
+from layerdiff.numerics.formats import Array
+
+_COPIES = 10  # of a stretch's tensors, in their own size, that judging it holds at once
+_LONGEST_MISMATCH = 4  # nodes in a row whose names a converter may have moved along
+
+
+@dataclass(frozen=True)
+class _Known:
+    """The tensors that a stretch may start from: the inputs, and those of one build that are not left out."""
+
+    inputs: Store
+    store: Store
+    left_out: Collection[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.inputs or (name in self.store and name not in self.left_out)
+
+
+@dataclass(frozen=True)
+class JudgedTrace:
+    """The judgements of one side's tensors, to be read. Each judged tensor has its stretch under the same name."""
+
+    evaluator: Evaluator
+    inputs: Store
+    assumed: Assumptions
+    stretches: Mapping[str, Stretch]
+    judgements: Mapping[str, Judgement]
+    mismatched: Sequence[str]  # observed under a name that means something else in the model, and left out
+
+    @property
+    def model(self) -> Model:
+        """What each node was meant to compute."""
+        return self.evaluator.model
+
+    def having(self, test: Callable[[Judgement], object] = lambda _: True) -> list[str]:
+        """The tensors whose judgement passes the test, in graph order."""
+        found = [name for name, judgement in self.judgements.items() if test(judgement)]
+        return sorted(found, key=lambda name: self.model.producer[name].index)
+
+    def with_status(self, *statuses: Status) -> list[str]:
+        return self.having(lambda judgement: judgement.status in statuses)
+
+    def node(self, name: str) -> Node:
+        """The node that writes a judged tensor."""
+        return self.stretches[name].last
+
+    def replay(self, name: str, sample: int) -> Replay:
+        with np.errstate(all="ignore"):
+            return Replay(self.evaluator, self.stretches[name], self.inputs, sample)
+
+    def observed(self, name: str, sample: int) -> Array:
+        return self.stretches[name].store.get(name, sample)
+
+    def on_sample(self, name: str, sample: int) -> Judgement:
+        """One sample's judgement, with its lost elements."""
+        return judge_sample(self.evaluator, self.stretches[name], self.inputs, self.assumed, sample)[name]
+
+    def in_build(self, name: str, store: Store, left_out: Collection[str] = ()) -> Judgement:
+        """The judgement of this tensor in another build on the same inputs, from what that build returned."""
+        known = _Known(self.inputs, store, {*left_out, *self.mismatched})
+        stretch = Stretch.of(self.model, [name], store, known)
+        return judge_stretch(self.evaluator, stretch, self.inputs, self.assumed)[name]
+
+
+class TraceJudge:
+    """Judges a side's tensors as they are observed, and learns from each which arithmetic to expect of the others.
+
+    `may_presume` is for a side that may have used any format, for all that its settings say.
+    """
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        inputs: Store,
+        assumed: Assumptions,
+        *,
+        may_presume: bool,
+        memory: int,
+        progress: Progress = silent,
+        activity: str = "",
+    ) -> None:
+        self._evaluator, self._model, self._inputs, self._assumed = evaluator, evaluator.model, inputs, assumed
+        self._may_presume, self._memory, self._progress, self._activity = may_presume, memory, progress, activity
+        self._stretches: dict[str, Stretch] = {}
+        self._judgements: dict[str, Judgement] = {}
+        self._mismatched: list[str] = []
+
+    def result(self) -> JudgedTrace:
+        """As things stand now. Later judging does not change it."""
+        return JudgedTrace(
+            self._evaluator,
+            self._inputs,
+            self._assumed,
+            MappingProxyType(dict(self._stretches)),
+            MappingProxyType(dict(self._judgements)),
+            tuple(self._mismatched),
+        )
+
+    def judge(self, trace: Trace, tensors: Iterable[str] | None = None) -> None:
+        """Judge these observed tensors, or all; then again those that the rest of the run sheds light on."""
+        model = self._model
+        by_node_and_build: dict[tuple[int, Store], list[str]] = defaultdict(list)
+        for name in model.tensors if tensors is None else tensors:
+            done = name in self._judgements or name in self._mismatched
+            if name in trace and name in model.producer and not done:
+                by_node_and_build[model.producer[name].index, trace.owners[name]].append(name)
+        self._judge([self._stretch(targets, store) for (_, store), targets in by_node_and_build.items()])
+        if (learned := self._learn()) != self._assumed:
+            self._assumed = learned
+            self._judge(self._distinct(name for name, judgement in self._judgements.items() if not judgement.settled))
+        self._drop_mismatched()
+
+    def _stretch(self, targets: list[str], store: Store, left_out: Collection[str] = ()) -> Stretch:
+        return Stretch.of(self._model, targets, store, _Known(self._inputs, store, {*left_out, *self._mismatched}))
+
+    def _distinct(self, names: Iterable[str]) -> list[Stretch]:
+        return list({id(self._stretches[name]): self._stretches[name] for name in names}.values())
+
+    def _judge(self, stretches: Sequence[Stretch]) -> None:
+        self._adopt(stretches, self._judged(stretches))
+
+    def _adopt(self, stretches: Sequence[Stretch], results: Sequence[dict[str, Judgement]]) -> None:
+        for stretch, judgements in zip(stretches, results, strict=True):
+            self._stretches |= dict.fromkeys(stretch.targets, stretch)
+            self._judgements |= judgements
+
+    def _judged(self, stretches: Sequence[Stretch]) -> list[dict[str, Judgement]]:
+        return parallel.each(
+            stretches,
+            lambda stretch: judge_stretch(self._evaluator, stretch, self._inputs, self._assumed),
+            self._cost,
+            self._memory,
+            self._progress,
+            self._activity,
+        )
+
+    def _cost(self, stretch: Stretch) -> int:
+        """The bytes that judging it holds. A Gather touches only a few rows of its table."""
+        store, initializers = stretch.store, self._model.initializers
+        observed = sum(store.nbytes(name) for name in (*stretch.targets, *stretch.sources) if name in store)
+        read = [name for node in stretch.nodes if node.op != "Gather" for name in node.reads if name in initializers]
+        return _COPIES * (observed + max((weights.nbytes(initializers[name]) for name in read), default=0))
+
+    def _learn(self) -> Assumptions:
+        shown = {each.arithmetic for each in self._judgements.values() if each.proven and each.arithmetic}
+        formats = self._assumed.formats | shown
+        presumed: tuple[Precision, ...] = ()
+        if self._may_presume and not self._saw_a_product_in_fp32():
+            presumed = tuple(name for name in COARSE_FLOATS if name not in formats)
+        return dataclasses.replace(self._assumed, formats=formats, presumed=presumed)
+
+    def _saw_a_product_in_fp32(self) -> bool:
+        return any(
+            judgement.arithmetic is Precision.FP32 and any(map(multiplies, self._stretches[name].working))
+            for name, judgement in self._judgements.items()
+        )
+
+    def _has_status(self, name: str, status: Status) -> bool:
+        return name in self._judgements and self._judgements[name].status is status
+
+    def _drop_mismatched(self) -> None:
+        """A wrong tensor whose readers are wrong by just the opposite is no fault: it is not what they read.
+
+        Converters reuse names, as when a Conv keeps its own after a BatchNormalization is folded into it.
+        """
+        faulty = [name for name in self._judgements if self._has_status(name, Status.FAULT)]
+        if not faulty:
+            return
+        readers: dict[str, list[Stretch]] = defaultdict(list)
+        for stretch in self._distinct(self._stretches):
+            for name in stretch.sources:
+                readers[name].append(stretch)
+        for first in sorted(faulty, key=lambda name: self._model.producer[name].index):
+            read = [name for stretch in readers[first] for name in stretch.targets if name in self._judgements]
+            if self._has_status(first, Status.FAULT) and not all(self._has_status(name, Status.SOUND) for name in read):
+                self._judge_across(first, readers)
+
+    def _judge_across(self, first: str, readers: Mapping[str, list[Stretch]]) -> None:
+        """Leave out this tensor, and ever more after it, until the readers are sound from further up."""
+        dropped = [first]
+        for _ in range(_LONGEST_MISMATCH):
+            if any(name in self._model.outputs for name in dropped):
+                return
+            following = {id(each): each for name in dropped for each in readers[name] if each.targets[0] not in dropped}
+            joined = [self._stretch(each.targets, each.store, dropped) for each in following.values()]
+            results = self._judged(joined)
+            failing = [name for result in results for name, each in result.items() if each.status is not Status.SOUND]
+            if joined and not failing:
+                self._mismatched += dropped
+                for name in dropped:
+                    self._judgements.pop(name, None)
+                    self._stretches.pop(name, None)
+                self._adopt(joined, results)
+                return
+            dropped += failing

@@ -1,0 +1,1 @@
+"""What outlasts a command: saved runs, looking at one node of them, and reproducers."""

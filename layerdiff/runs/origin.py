@@ -1,0 +1,54 @@
+"""The arguments that a run was made with, and the state that its files were in."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from layerdiff.backends import registry
+from layerdiff.core.options import Options
+from layerdiff.data.fingerprint import FileChange, Fingerprint
+
+_SIDES = ("candidate", "reference")
+_PATHS = ("model", "inputs", *_SIDES, "candidate_model", "candidate_plain", "calibration_cache")
+_NOT_REPEATED = ("repro", "workaround")  # they name what the run wrote
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`arguments` are keywords of `layerdiff.compare`, without defaults. They are None if it was given objects."""
+
+    arguments: Mapping[str, Any] | None = None
+    files: Mapping[str, Fingerprint] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Any, inputs: Any, options: Options, more_files: Iterable[Path]) -> "Origin":
+        defaults = vars(Options())
+        given = {name: value for name, value in vars(options).items() if value != defaults[name]}
+        given |= {"model": model, "inputs": inputs}
+        given = {name: value for name, value in given.items() if value is not None and name not in _NOT_REPEATED}
+        repeatable = all(isinstance(given[name], str | os.PathLike) for name in _PATHS if name in given)
+        runtimes = [side for side in (options.candidate, options.reference) if registry.is_name(side)]
+        fingerprints = {}
+        for source in (model, inputs, *options.files, *more_files):
+            if isinstance(source, str | os.PathLike) and source not in runtimes:
+                with contextlib.suppress(OSError):
+                    fingerprints[os.fspath(source)] = Fingerprint.of(Path(source).expanduser())
+        return cls(given if repeatable else None, fingerprints)
+
+    def with_paths(self, change: Callable[[str], str]) -> "Origin":
+        def changed(name: str, value: Any) -> Any:
+            if name == "plugins":
+                return [change(each) for each in value]
+            if name not in _PATHS or (name in _SIDES and registry.is_name(value)):
+                return value
+            return change(os.fspath(value))
+
+        arguments = self.arguments and {name: changed(name, value) for name, value in self.arguments.items()}
+        return dataclasses.replace(self, arguments=arguments, files={change(path): x for path, x in self.files.items()})
+
+    def changes(self) -> dict[str, FileChange]:
+        return {path: change for path, each in self.files.items() if (change := each.change(Path(path)))}

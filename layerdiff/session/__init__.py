@@ -1,0 +1,1 @@
+"""One comparison's model, inputs and sides, unchanged once opened; and observing them."""

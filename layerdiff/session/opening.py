@@ -1,0 +1,141 @@
+"""From what the user gave to an open session."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from layerdiff.backends import registry, select
+from layerdiff.backends.base import Recording, Runtime, Settings, Source
+from layerdiff.backends.capabilities import PrebuiltEngine
+from layerdiff.backends.pytorch.module import PyTorch, is_pytorch
+from layerdiff.backends.recording.files import SavedOutputs
+from layerdiff.core.errors import InputError
+from layerdiff.core.options import Options
+from layerdiff.core.progress import Progress, silent
+from layerdiff.core.text import listing, near_miss
+from layerdiff.core.vocabulary import Precision, Role
+from layerdiff.data.scratch import Scratch
+from layerdiff.data.store import Store
+from layerdiff.graph import files
+from layerdiff.graph.model import Model
+from layerdiff.session.samples import RandomInputs, stored_samples
+from layerdiff.session.session import Session, SideSetup, Workspace
+
+
+@contextlib.contextmanager
+def open_session(
+    model: Any,
+    inputs: Any,
+    options: Options,
+    progress: Progress = silent,
+    parent: Path | None = None,
+    *,
+    converted_to: Precision | None = None,
+) -> Iterator[Session]:
+    """Its workers and tensors last until the block ends. `parent` is where the tensors go meanwhile.
+
+    `converted_to` says that the candidate will be handed models whose types are set for that precision.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            scratch = stack.enter_context(contextlib.closing(Scratch(parent)))
+            yield _open(model, inputs, options, Workspace(options, scratch, progress, stack), converted_to)
+        except OSError as error:
+            raise InputError.for_full_disk(error) or error from None
+
+
+def _open(source: Any, samples: Any, options: Options, workspace: Workspace, converted_to: Precision | None) -> Session:
+    # Workers start first, so that they import their runtimes while the model loads. Files need the model.
+    if is_pytorch(options.candidate):
+        raise InputError("A PyTorch module can only be the reference. Give it as --reference.")
+    reference = _start_reference(options, workspace)
+    candidate, substitute = _start_candidate(options, workspace, converted_to)
+    choices: list[select.Substitute | RandomInputs] = [substitute] if substitute else []
+
+    workspace.progress("Loading the model")
+    model = files.load(source, workspace.scratch.new("model"))
+    if samples is None and any(not spec.optional for spec in model.inputs):
+        if (candidate is None or reference is None) and not _names_an_engine(options):
+            raise InputError("Saved outputs hold no inputs. Give the ones that they were made from as --inputs.")
+        choices.append(RandomInputs(options.seed))
+    workspace.progress("Reading the inputs")
+    inputs = stored_samples(model, samples, options, workspace.scratch)
+    model = model.with_fed_initializers(inputs)
+    other = _candidate_model(model, inputs, options, workspace)
+
+    ours: Source = candidate or _open_recording(options.candidate, Role.CANDIDATE, other, options, workspace)
+    theirs = reference or _open_recording(options.reference, Role.REFERENCE, model, options, workspace)
+    saved_plain = _saved_plain(ours, other, inputs, options, workspace)
+    _check_allowed(options, model, other)
+    sides = SideSetup(Role.CANDIDATE, ours, other, saved_plain), SideSetup(Role.REFERENCE, theirs, model)
+    return Session(options, workspace, model, inputs, *sides, tuple(choices))
+
+
+def _start_reference(options: Options, workspace: Workspace) -> Source | None:
+    """None if it is a recording."""
+    choice = select.DEFAULT_REFERENCE if options.reference is None else options.reference
+    if registry.is_name(choice):
+        runtime = workspace.own(select.open_reference(choice, options, workspace.scratch))
+        workspace.offer_as_oracle(runtime)
+        return runtime
+    return workspace.own(PyTorch(choice, options, workspace.scratch)) if is_pytorch(choice) else None
+
+
+def _start_candidate(
+    options: Options, workspace: Workspace, converted_to: Precision | None
+) -> tuple[Runtime | None, select.Substitute | None]:
+    """No runtime if it is a recording."""
+    if options.candidate is None:
+        runtime, substitute = select.open_default(options, workspace.scratch, converted_to)
+        return workspace.own(runtime), substitute
+    if not registry.is_name(options.candidate):
+        return None, None
+    settings = Settings(options.candidate, options, workspace.scratch, options.precision, converted_to)
+    return workspace.own(select.open_runtime(settings)), None
+
+
+def _names_an_engine(options: Options) -> bool:
+    """An engine is the one kind of recording that takes new inputs."""
+    given = [each for each in (options.candidate, options.reference) if isinstance(each, str | Path)]
+    return any(select.is_engine(Path(each)) for each in given)
+
+
+def _candidate_model(model: Model, inputs: Store, options: Options, workspace: Workspace) -> Model:
+    if options.candidate_model is None:
+        return model
+    other = files.load(options.candidate_model, workspace.scratch.new("model")).with_fed_initializers(inputs)
+    if missing := [spec for spec in other.inputs if not spec.optional and spec.name not in inputs]:
+        raise InputError(
+            f"{other.label} takes {listing(map(str, missing))}, which {model.label} does not. "
+            "Give the two models the same input names."
+        )
+    if not set(other.outputs) & set(model.outputs):
+        raise InputError(f"{other.label} and {model.label} share no output. Give them the same output names.")
+    return other
+
+
+def _open_recording(choice: Any, role: Role, model: Model, options: Options, workspace: Workspace) -> Recording:
+    path = select.file_of(choice, role)
+    believed = options.precision if role is Role.CANDIDATE else None
+    if select.is_engine(path):
+        return workspace.own(select.open_engine(path, options, workspace.scratch, believed))
+    workspace.progress(f"Reading {path.name}")
+    return SavedOutputs(path, model, workspace.scratch, role, believed)
+
+
+def _saved_plain(
+    candidate: Source, model: Model, inputs: Store, options: Options, workspace: Workspace
+) -> Store | None:
+    if options.candidate_plain is None:
+        return None
+    if isinstance(candidate, Runtime | PrebuiltEngine):
+        raise InputError("--candidate-plain goes with saved outputs as --candidate. A runtime runs both itself.")
+    return _open_recording(options.candidate_plain, Role.CANDIDATE, model, options, workspace).tensors(model, inputs)
+
+
+def _check_allowed(options: Options, model: Model, other: Model) -> None:
+    for name in options.allow:
+        if name not in model.by_name and name not in other.by_name:
+            hint = near_miss(name, model.by_name) or " Use a name from the report."
+            raise InputError(f'--allow names "{name}", which is no node of {model.label}.{hint}')

@@ -1,0 +1,58 @@
+"""Rounding that grew, and near-ties."""
+
+from layerdiff.core.text import count, figure, quoted
+from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.diagnosis.rules.amplified import AmplifiedRounding
+from layerdiff.diagnosis.rules.near_ties import NearTies, RowsReordered
+from layerdiff.wording.phrases import joined, limit_of
+from layerdiff.wording.say import Words, explain, say
+
+
+@explain.register
+def _amplified(finding: AmplifiedRounding) -> Words:
+    return Words(joined(_excess(finding), _place(finding)), _advice(finding))
+
+
+def _excess(finding: AmplifiedRounding) -> str:
+    output, error = finding.output, figure(finding.error)
+    if finding.limit.tolerance is None:
+        return f'"{output}" is off by {error}, past {limit_of(finding.limit)}, by rounding alone.'
+    atol, rtol = finding.limit.tolerance
+    return f'"{output}" is outside --atol {atol:g} --rtol {rtol:g}, by rounding alone: its error is {error}.'
+
+
+def _place(finding: AmplifiedRounding) -> str | None:
+    if magnifier := finding.magnifier:
+        start = figure(magnifier.incoming) if magnifier.incoming else "the rounding of its operands"
+        return f"{magnifier.node} magnifies it most, from {start} to {figure(magnifier.total)}."
+    return f"No node magnifies it much; it grows most at {finding.grows_most_at}." if finding.grows_most_at else None
+
+
+def _advice(finding: AmplifiedRounding) -> str:
+    precision = finding.precision
+    if finding.limit_too_tight:
+        otherwise = "" if precision is Precision.FP32 else ", or use --precision fp32"
+        return (
+            f"Values reach {finding.magnitude:.3g}, so this tolerance cannot hold in {precision.upper()}. "
+            f"Run without it to get one that does{otherwise}."
+        )
+    if precision in SIXTEEN_BIT:
+        return f"`layerdiff fix --precision {precision}` finds the fewest nodes to keep in FP32."
+    if precision is Precision.FP32:
+        return "Even FP32 is too coarse here: rewrite the step that cancels."
+    return "Use --precision fp32."
+
+
+@say.register
+def _reordered(fact: RowsReordered) -> str:
+    return f'"{fact.output}" holds the same rows as the reference in another order: scores were nearly tied.'
+
+
+@say.register
+def _near_ties(fact: NearTies) -> str:
+    differ = "differs" if len(fact.outputs) == 1 else "differ"
+    return joined(
+        f"Near-ties fell the other way in {count(len(fact.nodes), 'node')} ({quoted(fact.nodes, 2)}), "
+        "which is rounding.",
+        f"That is why {quoted(fact.outputs)} {differ} by more." if fact.outputs else None,
+    )

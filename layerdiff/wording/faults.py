@@ -1,0 +1,116 @@
+"""Wrong results, what to do about them, and inputs that may be to blame instead."""
+
+from layerdiff.core.text import capitalized, command, figure, listing, quoted
+from layerdiff.core.vocabulary import Role
+from layerdiff.diagnosis.rules import remedies
+from layerdiff.diagnosis.rules.faults import DeadFault, Deviation, MarkingMadeFault, WrongResult
+from layerdiff.diagnosis.rules.inputs import OtherInputs
+from layerdiff.wording.phrases import because, cost, joined, same_cause_in, stretch_of
+from layerdiff.wording.places import place_of
+from layerdiff.wording.say import Words, explain, say
+
+
+@explain.register
+def _wrong_result(fault: WrongResult) -> Words:
+    sentences = ["The reference is the one that is wrong here."] if fault.side is Role.REFERENCE else []
+    if isinstance(fault.symptom, Deviation):
+        sentences += _deviation(stretch_of(fault.stretch), fault.symptom)
+    else:
+        sentences.append(f'{stretch_of(fault.stretch)} is wrong: "{fault.tensor}" {because(fault.symptom)}.')
+    sentences += [same_cause_in(fault.also_in), cost(fault.impact)]
+    if fault.moved_by_marking:
+        sentences.append(
+            f"Marking moved the outputs by {figure(fault.moved_by_marking)}, "
+            "so the unmarked model may not have this fault."
+        )
+    if fault.intermittent:
+        sentences.append("A second build, with less marked, did not show it: the fault comes and goes.")
+    return Words(joined(*sentences), say(fault.remedy))
+
+
+def _deviation(subject: str, deviation: Deviation) -> list[str]:
+    sentences = [
+        f"{subject} does not compute what the model says: on the inputs that it was given, {_size(deviation)}."
+    ]
+    if deviation.places:
+        sentences.append(f"The error lies {listing(map(place_of, deviation.places))}.")
+    if worst := deviation.worst:
+        sentences.append(f"At {worst.index} it gives {worst.candidate:.6g} for {worst.reference:.6g}.")
+    if deviation.same_in_reference:
+        sentences.append("The reference gives the same wrong values.")
+    return sentences
+
+
+def _size(deviation: Deviation) -> str:
+    if deviation.steps:
+        steps = "steps" if deviation.steps > 1.5 else "step"
+        return f"it is off by up to {deviation.steps:.3g} quantization {steps}, and not only at near-ties"
+    if deviation.differing:
+        differing, total = deviation.differing
+        return f"{differing:,} of its {total:,} values differ, and no near-tie explains that"
+    if deviation.non_finite:
+        return "it gives NaN or infinity where its inputs give a number, or the reverse"
+    return f"it is off by {figure(deviation.own_error)}, which no rounding explains"
+
+
+@say.register
+def _dead(fact: DeadFault) -> str:
+    return f"{fact.node} computes a wrong result, but no output depends on it."
+
+
+@say.register
+def _made_by_marking(fact: MarkingMadeFault) -> str:
+    return (
+        f"Marking created a fault in {fact.node}: it is wrong only while tensors are returned. "
+        "The unmarked model, which is what ships, does not have it."
+    )
+
+
+@say.register
+def _other_inputs(fact: OtherInputs) -> str:
+    doubt = (
+        f'Every node that reads the input "{fact.input}" looks faulty, so the inputs probably differ from those that '
+        f"the {fact.side}'s outputs were made from. Give those as --inputs. If they are the same, "
+        f"the fault is in {quoted(fact.nodes)}."
+    )
+    return joined(doubt, say(fact.narrowing) if fact.narrowing else None)
+
+
+@say.register
+def _another_reference(_: remedies.ChooseAnotherReference) -> str:
+    return "Choose another --reference, or another version of it."
+
+
+@say.register
+def _operator(fact: remedies.RestoreOperator) -> str:
+    return f"In {fact.model} it is a {fact.op}. Undo that change."
+
+
+@say.register
+def _attributes(fact: remedies.RestoreAttributes) -> str:
+    return f"In {fact.model} it has another {listing(fact.attributes)}. Undo that change."
+
+
+@say.register
+def _weights(fact: remedies.RestoreWeights) -> str:
+    return f"{fact.model} holds other values for {quoted(fact.weights)}. Restore them."
+
+
+@say.register
+def _compare(fact: remedies.CompareModels) -> str:
+    return f"Compare this place in {fact.model} with {fact.original}."
+
+
+@say.register
+def _mark_narrower(fact: remedies.MarkNarrower) -> str:
+    marking = command("layerdiff", "mark", fact.model, "--from", fact.first, "--to", fact.last, "-o", "narrow.onnx")
+    return f"To narrow it down, run again with `{marking}`."
+
+
+@say.register
+def _rewrite(fact: remedies.RewriteNode) -> str:
+    advice = (
+        "rewrite the node with other operators, or try another version of the runtime. "
+        "`layerdiff bisect --repro DIR` writes a bug report."
+    )
+    return f"Check that the outputs came from this very model. Then {advice}" if fact.recorded else capitalized(advice)

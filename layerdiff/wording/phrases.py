@@ -1,0 +1,64 @@
+"""Pieces that the sentences of several findings share."""
+
+import math
+from collections.abc import Sequence
+
+from layerdiff.core.text import count, dims, figure, percent, quoted
+from layerdiff.diagnosis.facts import Impact, Limit
+from layerdiff.graph.model import Node
+from layerdiff.judge.judgement import Reason, Why
+
+_ALL = 0.9  # a share above this is the whole error, as nearly as injecting it can tell
+_REASONS = {
+    Why.RANDOM: "its result is random",
+    Why.NO_EVALUATOR: "no evaluator can run it on these inputs",
+    Why.UNKNOWN_SCALES: "the INT8 scales inside it are not known; give --calibration-cache",
+    Why.COMPLEX: "its values are complex",
+    Why.UNSEEN_TIE: "it follows a near-tie that was not observed",
+    Why.BROKEN_INPUTS: "its inputs hold NaN or infinities, which runtimes treat differently",
+    Why.EVALUATORS_DISAGREE: "ONNX Runtime and an independent evaluator disagree on its result",
+    Why.TEXT: "holds text where numbers belong",
+}
+
+
+def joined(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def because(reason: Reason | None) -> str:
+    """Completes "it could not be judged, because" or, for a fault, follows the tensor's name."""
+    if reason is None:
+        return ""
+    if reason.why is Why.UNKNOWN_INPUT:
+        return f'its input "{reason.tensor}" is not known'
+    if reason.why is Why.WRONG_SHAPE:
+        observed, right = reason.shapes
+        return f"has the shape {dims(observed)} where its inputs give {dims(right)}"
+    return _REASONS[reason.why]
+
+
+def stretch_of(nodes: Sequence[Node]) -> str:
+    """The subject of a sentence."""
+    if len(nodes) == 1:
+        return str(nodes[0])
+    return f"The stretch of {count(len(nodes), 'node')} from {nodes[0]} to {nodes[-1]}"
+
+
+def same_cause_in(nodes: Sequence[str]) -> str:
+    return f"The same cause shows in {quoted(nodes)}." if nodes else ""
+
+
+def cost(impact: Impact | None) -> str:
+    if impact is None:
+        return ""
+    if not impact.size:
+        return "On these inputs none of it reaches an output."
+    if math.isinf(impact.size):
+        return "By itself it breaks the outputs."
+    if impact.share > _ALL:
+        return f"It accounts for all of the outputs' error ({figure(impact.size)} by itself)."
+    return f"By itself it costs the outputs {figure(impact.size)}, {percent(impact.share)} of their error."
+
+
+def limit_of(limit: Limit) -> str:
+    return "the given tolerance" if limit.tolerance else f"--max-error {limit.max_error:g}"

@@ -1,0 +1,57 @@
+"""What quantizers cost."""
+
+from layerdiff.core.text import count, figure, percent, quoted
+from layerdiff.diagnosis.rules import quantization as facts
+from layerdiff.wording.phrases import limit_of
+from layerdiff.wording.say import Words, explain, say
+
+
+@explain.register
+def _costly(finding: facts.CostlyQuantizer) -> Words:
+    top = finding.top
+    message = (
+        f"Quantization costs the outputs {figure(finding.error)}, past {limit_of(finding.limit)}. "
+        f'The {top.kind} "{top.tensor}", quantized at "{top.node}", costs most: '
+        f"{figure(top.cost or 0.0)} by itself, at {top.snr_db:.0f} dB."
+    )
+    advice = "`layerdiff fix --precision int8` takes out the fewest quantizers that meet the limit."
+    if finding.too_narrow:
+        message += f" Its range is too narrow: {percent(top.clipped)} of the values are clipped."
+        advice = f"Calibrate on inputs like these. Or {advice}"
+    elif finding.too_coarse:
+        message += f" Its scale is too coarse: the values use {percent(top.range_used)} of the range."
+        advice = f"Check its scale, and the calibration data for outliers. Or {advice}"
+    if finding.rival:
+        message += f' It does not stand out: "{finding.rival.tensor}" costs {figure(finding.rival.cost)}.'
+    return Words(message, advice)
+
+
+@say.register
+def _failed(fact: facts.WeighingFailed) -> str:
+    return f"The quantizers could not be weighed: {fact.words}"
+
+
+@say.register
+def _few_samples(fact: facts.WeighedOnFewSamples) -> str:
+    return f"The quantizers were weighed on the first {fact.samples} samples."
+
+
+@say.register
+def _unweighed(fact: facts.UnweighedQuantizers) -> str:
+    return (
+        f"{count(len(fact.codes), 'quantizer')} could not be weighed ({quoted(fact.codes)}): {fact.model} does not "
+        "hold their float values. Give the very model that was quantized, after any preprocessing."
+    )
+
+
+@say.register
+def _other_difference(fact: facts.OtherDifference) -> str:
+    return (
+        f"With every weighed quantizer taken out, {fact.quantized} is still off by {figure(fact.error)}, "
+        f"so it differs from {fact.model} in something else too."
+    )
+
+
+@say.register
+def _none_known(_: facts.NoKnownQuantizer) -> str:
+    return "The outputs are past their limit, but no quantizer of a known form was found."

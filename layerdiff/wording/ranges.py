@@ -1,0 +1,69 @@
+"""Overflow, underflow, rounded counts and saturated sums."""
+
+from layerdiff.core.text import count, figure, quoted
+from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, RangeLoss, UnweighedOverflow
+from layerdiff.diagnosis.rules.saturation import CostlySaturation, Saturation
+from layerdiff.judge.judgement import Event
+from layerdiff.numerics.formats import FP16
+from layerdiff.wording.phrases import cost, joined, stretch_of
+from layerdiff.wording.say import Words, explain, say
+
+_AGAINST_SATURATION = (
+    'Quantize with reduce_range=True or unsigned weights, or set the session option "session.x64quantprecision" to "1".'
+)
+
+
+@explain.register
+def _range_loss(loss: RangeLoss) -> Words:
+    advice = f"Keep it in FP32: `layerdiff fix --precision {loss.format.name}` finds the fewest nodes for that."
+    if loss.format is FP16 and loss.event is not Event.WHOLE_NUMBERS:
+        advice += " BF16 also has the range."
+    return Words(joined(stretch_of(loss.stretch), _what_it_does(loss), cost(loss.impact)), advice)
+
+
+def _what_it_does(loss: RangeLoss) -> str:
+    fmt, label = loss.format, loss.format.name.upper()
+    if loss.event is Event.WHOLE_NUMBERS:
+        return (
+            f"passes lengths or indices through {label}, which holds whole numbers exactly only up to {2**fmt.bits:,}. "
+            f"Here they reach {loss.peak:,.0f}, and {loss.lost:,} came out changed."
+        )
+    if loss.event is Event.UNDERFLOW:
+        return (
+            f"underflows in {label}: {count(loss.lost, 'value')} lost their "
+            f"digits or became zero below {fmt.smallest:.1e}."
+        )
+    if loss.in_result:
+        return f"overflows in {label}: its values reach {loss.peak:.3g}, and the format ends at {fmt.largest:,.0f}."
+    return f"overflows in {label}: an operand or a sum inside it passes {fmt.largest:,.0f}, where the format ends."
+
+
+@say.register
+def _unweighed(fact: UnweighedOverflow) -> str:
+    return f"{fact.node} overflows, but its effect on the outputs could not be measured."
+
+
+@say.register
+def _harmless(fact: HarmlessOverflows) -> str:
+    return (
+        f"Values leave the format's range in {count(len(fact.nodes), 'node')} ({quoted(fact.nodes, 2)}), as attention "
+        "masks do. None of that reaches an output."
+    )
+
+
+def _saturates(fact: Saturation) -> str:
+    where = quoted(fact.nodes) or "the integer kernels that the Q/DQ nodes are fused into"
+    return joined(
+        f"On x86 without VNNI, ONNX Runtime adds 8-bit products in 16 bits. Those sums saturate in {where}.",
+        f"That moves the outputs by {figure(fact.cost)}." if fact.cost else None,
+    )
+
+
+@say.register
+def _saturation(fact: Saturation) -> str:
+    return joined(_saturates(fact), _AGAINST_SATURATION)
+
+
+@explain.register
+def _costly_saturation(finding: CostlySaturation) -> Words:
+    return Words(_saturates(finding.saturation), _AGAINST_SATURATION)

@@ -1,0 +1,87 @@
+"""The last line of a comparison."""
+
+from collections.abc import Sequence
+
+from layerdiff.core.text import capitalized, count, figure, listing, quoted
+from layerdiff.core.vocabulary import Precision, Role
+from layerdiff.diagnosis.rules import summary
+from layerdiff.wording.phrases import joined
+from layerdiff.wording.say import say
+
+
+@say.register
+def _findings(fact: summary.Findings) -> str:
+    causes = listing(dict.fromkeys(finding.cause for finding in fact.findings))
+    places = [finding.nodes[0] for finding in fact.findings if len(finding.nodes) == 1]
+    at = f", at {quoted(places)}" if places else ""
+    return f"{count(len(fact.findings), 'finding')}: {causes}{at}."
+
+
+@say.register
+def _only_amplified(fact: summary.OnlyAmplified) -> str:
+    return joined("No node is faulty, but rounding costs more than is allowed.", *map(say, fact.arithmetic))
+
+
+@say.register
+def _outside(fact: summary.OutsideTolerance) -> str:
+    return f"{quoted(fact.outputs)} is outside the given tolerance. No further cause could be named."
+
+
+@say.register
+def _doubts(fact: summary.Doubts) -> str:
+    return joined(*map(say, fact.doubts))
+
+
+@say.register
+def _rounding(fact: summary.Rounding) -> str:
+    if fact.beside_allowed:
+        lead = "No other finding. The outputs differ by"
+    else:
+        lead = f"No fault. {'Quantization' if fact.quantized else 'Rounding'} costs the outputs"
+    return joined(f"{lead} {figure(fact.error)}.", *map(say, fact.arithmetic), _on_tolerance(fact))
+
+
+def _on_tolerance(fact: summary.Rounding) -> str | None:
+    if fact.tolerance_given:
+        return "They are within the given tolerance."
+    if fact.magnitude is None or fact.beside_allowed:
+        return None
+    if fact.precision is Precision.FP32:
+        otherwise = ""
+    else:
+        otherwise = ", or use --precision fp32" if fact.live else ", or build in FP32 without TF32"
+    return f"Values reach {fact.magnitude:.3g} here, so 1e-5 cannot hold. Accept the suggested tolerances{otherwise}."
+
+
+@say.register
+def _match(fact: summary.Match) -> str:
+    if not fact.error:
+        return "The outputs are identical, and no node errs by more than FP32 rounding."
+    return (
+        f"No node errs by more than FP32 rounding, which costs the outputs {figure(fact.error)}. "
+        "There is nothing to mend."
+    )
+
+
+@say.register
+def _arithmetic(fact: summary.Arithmetic) -> str:
+    """Empty if nothing ran coarsely on that side."""
+    if fact.by_size_alone:
+        text = f"the error is what {listing(map(_method, fact.ops))} would cost"
+    elif fact.ops:
+        text = listing(_ran_in(method, ops, fact.tf32_default_of) for method, ops in fact.ops.items())
+    else:
+        return ""
+    return f"{capitalized(text)}." if fact.side is Role.CANDIDATE else f"In the reference, {text}."
+
+
+def _method(method: summary.Method) -> str:
+    precision, algorithm = method
+    return f"FP32 with a {algorithm}" if precision is Precision.FP32 else precision.upper()
+
+
+def _ran_in(method: summary.Method, ops: Sequence[str], tf32_default_of: str | None) -> str:
+    text = f"{count(len(ops), ops[0] if len(set(ops)) == 1 else 'node')} ran in {_method(method)}"
+    if method[0] is Precision.TF32 and tf32_default_of:
+        text += f", {tf32_default_of}'s default where the GPU has it"
+    return text
