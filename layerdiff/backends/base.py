@@ -30,6 +30,7 @@ class Traits:
     gpu: bool | None = False  # None where its origin is unknown
     memory: int | None = None  # bytes free on its device
     resolution: float = 0.0  # relative error of the values as they were written down
+    recomputes: bool = False  # a fused kernel may work out again what was returned; assumed of every GPU
     literal: bool = False  # it computes node by node as the graph says, so it is judged only where it looks wrong
     oracle_kernels: bool = False  # it runs the oracle's own kernels, so the oracle's consent proves nothing
     oracle_can_resume: bool = False  # the oracle may go on from its tensors instead of computing them again

@@ -17,6 +17,7 @@ BUILT_IN = {
     "ort:cuda": "layerdiff.backends.ort.runtime:Cuda",
     "ort:tensorrt": "layerdiff.backends.ort.runtime:TensorRTProvider",
     "emulate": "layerdiff.backends.emulate.runtime:Emulator",
+    "openvino": "layerdiff.backends.openvino.runtime:OpenVINO",
 }
 # These have never meant anything else. Any other name may be what a script calls its saved outputs.
 _RESERVED = ("trt", "ort", "ort:plain", "ort:cuda", "ort:tensorrt", "emulate")

@@ -82,7 +82,7 @@ comparing = together(
     click.option(
         "--candidate",
         metavar="NAME|FILE",
-        help="trt, ort, ort:plain, ort:cuda, ort:tensorrt, emulate; saved outputs or an engine.",
+        help="A runtime such as trt, ort, emulate or openvino (`doctor` lists them); saved outputs or an engine.",
     ),
     click.option(
         "--reference", metavar="NAME|FILE", help="The same, or model.pt2 or file.py:function. Default: ort:plain."

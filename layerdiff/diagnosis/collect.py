@@ -29,6 +29,7 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
     assumed = Assumptions(
         formats=frozenset(traits.formats | narrow_formats(model) | narrow_formats(side.model)),
         gpu=traits.gpu is not False,
+        recomputes=traits.recomputes or traits.gpu is not False,
         resolution=traits.resolution,
         is_evaluator=traits.oracle_kernels,
         scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},

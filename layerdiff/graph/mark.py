@@ -15,10 +15,15 @@ from layerdiff.graph.operators import Trait
 from layerdiff.graph.round_trip import shared_import
 
 
+def new_outputs(model: Model, tensors: Iterable[str]) -> list[str]:
+    """What marking these tensors appends to the model's outputs, in that order."""
+    outputs = set(model.outputs)
+    return [name for name in dict.fromkeys(tensors) if name not in outputs]
+
+
 def mark(model: Model, tensors: Iterable[str], *, typed: bool) -> onnx.ModelProto:
     """`typed` declares each new output's type, which TensorRT needs and ONNX Runtime infers better itself."""
-    outputs = set(model.outputs)
-    new = [name for name in dict.fromkeys(tensors) if name not in outputs]
+    new = new_outputs(model, tensors)
     if not new:
         return model.copy_proto()
     imported = shared_import(model)

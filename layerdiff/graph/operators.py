@@ -22,7 +22,7 @@ class Trait(Enum):
     RANDOM = auto()  # gives another result each time
     READS_SHAPE = auto()  # looks at its operand's shape, and at no value
     TAKES_SIZES = auto()  # takes sizes as operands, which an export may freeze
-    CHEAP = auto()  # costs so little that a GPU compiler may compute it twice
+    CHEAP = auto()  # costs so little that a compiler may compute it twice
 
     # How it rounds
     EXACT = auto()  # picks, moves or compares values, and rounds none

@@ -75,13 +75,13 @@ def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assu
 def _as_recomputed(
     replay: Replay, inputs: Store, sample: int, assumed: Assumptions, fault: Judgement
 ) -> Judgement | None:
-    """A GPU compiler may compute a cheap operand twice, to return it and to use it, and round the two differently.
+    """A compiler may compute a cheap operand twice, to return it and to use it, and round the two differently.
 
     That shows only where a sum behind it cancelled. The node is then judged from the terms of that sum.
     """
     model, stretch, name = replay.model, replay.stretch, replay.stretch.targets[0]
     twice, front = set[str](), stretch.sources
-    for _ in range(_RECOMPUTED_DEPTH if assumed.gpu and not fault.reason else 0):
+    for _ in range(_RECOMPUTED_DEPTH if assumed.recomputes and not fault.reason else 0):
         cheap = [
             model.producer[each] for each in front if each in model.producer and model.producer[each].has(Trait.CHEAP)
         ]

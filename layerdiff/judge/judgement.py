@@ -59,6 +59,7 @@ class Assumptions:
     formats: frozenset[Precision] = frozenset()  # permitted by the side's settings, or seen elsewhere in this run
     presumed: tuple[Precision, ...] = ()  # neither shown nor ruled out
     gpu: bool = True
+    recomputes: bool = True  # an operand may have been computed twice: to be returned, and inside its reader
     resolution: float = 0.0  # relative error of the values as they were written down
     is_evaluator: bool = False  # the side has the kernels of the judge's own runtime, whose consent is worth nothing
     scales: Mapping[str, float] = field(default_factory=dict)  # of a calibrated INT8 engine's tensors

@@ -144,6 +144,7 @@ def _decode_assumptions(document: Mapping[str, Any]) -> Assumptions:
         formats=frozenset(map(Precision, document["formats"])),
         presumed=tuple(map(Precision, document["presumed"])),
         gpu=document["gpu"],
+        recomputes=document["gpu"],  # this format has no key for it, and a saved run is not judged again
         resolution=float(document["resolution"]),
         is_evaluator=document["is_runtime"],
         scales={name: float(scale) for name, scale in document["scales"].items()},

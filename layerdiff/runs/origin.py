@@ -31,7 +31,7 @@ class Origin:
         given |= {"model": model, "inputs": inputs}
         given = {name: value for name, value in given.items() if value is not None and name not in _NOT_REPEATED}
         repeatable = all(isinstance(given[name], str | os.PathLike) for name in _PATHS if name in given)
-        runtimes = [side for side in (options.candidate, options.reference) if registry.is_name(side)]
+        runtimes = [each for each in options.files if registry.is_name(each)]
         fingerprints = {}
         for source in (model, inputs, *options.files, *more_files):
             if isinstance(source, str | os.PathLike) and source not in runtimes:
