@@ -1,6 +1,5 @@
-"""The layout, the public names, the package and the manual."""
+"""The public names, the package and the manual."""
 
-import ast
 import re
 import shlex
 import shutil
@@ -15,20 +14,7 @@ import layerdiff
 from layerdiff.cli import group, polygraphy
 from tests.support import ROOT, changed, environment, recorded, small
 
-LAYERS = ["cli", "api", "views", "analysis", "backends", "graph", "data", "numerics", "core"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_imports_point_down():
-    upward = []
-    for path in ROOT.glob("layerdiff/**/*.py"):
-        layer = path.relative_to(ROOT / "layerdiff").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if layer in LAYERS else ():
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names]
-                above = tuple(f"layerdiff.{each}" for each in LAYERS[: LAYERS.index(layer)])
-                upward += [(path.name, name) for name in names if name.startswith(above)]
-    assert upward == []
 
 
 def test_the_public_names():

@@ -35,8 +35,8 @@ class OutputFile:
 class _Reader:
     """Yields a file's samples, and notes on the way what the file says of its origin."""
 
-    def __init__(self, specs: Callable[[], Mapping[str, Spec]], side: str) -> None:
-        self.specs, self.side = specs, side
+    def __init__(self, specs: Callable[[], Mapping[str, Spec]], side: str, is_meant: Callable[[str], bool]) -> None:
+        self.specs, self.side, self.is_meant = specs, side, is_meant
         self.runner: str | None = None
         self.resolution = 0.0
 
@@ -80,7 +80,7 @@ class _Reader:
             raise InputError(f"{path} is not laid out as Polygraphy saves outputs. Save it again.") from None
         names = list(by_name)
         if len(names) > 1:
-            names = [name for name in names if name.startswith("trt") == (self.side == "candidate")]
+            names = [name for name in names if self.is_meant(name)]
         if len(names) != 1:
             held = listing(by_name) or "no runner"
             raise InputError(
@@ -151,9 +151,14 @@ def looks_like_outputs(path: Path) -> bool:
     return suffixes == {".json"} or not suffixes.isdisjoint((".npy", ".npz", ".raw"))
 
 
-def read_outputs(path: Path, folder: Path, specs: Callable[[], Mapping[str, Spec]], side: str) -> OutputFile:
-    """Copy saved outputs into a store. `specs` gives the model's tensors, for formats that need them."""
-    reader = _Reader(specs, side)
+def read_outputs(
+    path: Path, folder: Path, specs: Callable[[], Mapping[str, Spec]], side: str, is_meant: Callable[[str], bool]
+) -> OutputFile:
+    """Copy saved outputs into a store.
+
+    `specs` gives the model's tensors, for formats that need them. `is_meant` picks among several Polygraphy runners.
+    """
+    reader = _Reader(specs, side, is_meant)
 
     def checked() -> Iterator[list[tuple[str, Array]]]:
         first: set[str] | None = None

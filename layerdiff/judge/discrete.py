@@ -9,8 +9,8 @@ from layerdiff.graph.operators import Trait
 from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.judgement import Assumptions, Event, Judgement, Status
 from layerdiff.judge.replay import Replay, decides
-from layerdiff.numerics import decisions
 from layerdiff.numerics.formats import BF16, FP16, FP32, Array, Format, coarsest, is_unquantized_float, whole, widen
+from layerdiff.numerics.ops import decisions
 from layerdiff.numerics.ops.base import FP32_UNIT
 from layerdiff.numerics.stats import Tally, gap
 

@@ -1,6 +1,7 @@
 """Saved-run format 1, with every key of `run.json` written out. docs/saved-runs.md describes it.
 
-Nothing here may change: runs in this format are on users' disks. A new format gets a module of its own.
+No key here may change or go: runs in this format are on users' disks. A new option adds its key to `_ARGUMENTS`;
+any other change makes a new format, with a module of its own.
 """
 
 from collections.abc import Container, Mapping, Sequence

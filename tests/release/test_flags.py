@@ -93,7 +93,8 @@ PRECISIONS = {
 
 
 def parsed(name, *words):
-    return group.commands[name].make_context(name, [*COMMANDS[name][0], *words]).params
+    parent = group.make_context("layerdiff", [name])
+    return group.commands[name].make_context(name, [*COMMANDS[name][0], *words], parent).params
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -20,8 +20,12 @@ def test_a_run_is_written_with_the_keys_of_format_1(cli):
     assert all(each.keys() == {"size", "modified", "checksum"} for each in ours["origin"]["files"].values())
     for role, side in theirs["sides"].items():
         assert ours["sides"][role].keys() == side.keys()
-        assert ours["sides"][role]["assumed"] == side["assumed"]
         assert ours["sides"][role]["trace"].keys() == side["trace"].keys()
+    assert ours["sides"]["reference"]["assumed"] == theirs["sides"]["reference"]["assumed"]
+    # The fixture was a live run. Of a recording less is known, so two formats cannot be ruled out.
+    assert ours["sides"]["candidate"]["assumed"] == theirs["sides"]["candidate"]["assumed"] | {
+        "presumed": ["fp16", "bf16"]
+    }
 
 
 def test_every_argument_is_kept_under_its_name_and_repeated(cli):

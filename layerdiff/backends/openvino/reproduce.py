@@ -35,7 +35,8 @@ def run(precision: str | None) -> dict[str, Any]:
     if precision == "f32":
         config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
     compiled = core.compile_model(edges.build(), "CPU", config)
-    results = compiled({name: unpacked(value) for name, value in sample.items()})
+    read = {name for port in compiled.inputs for name in port.get_names()}  # it drops an input that no node reads
+    results = compiled({name: unpacked(value) for name, value in sample.items() if name in read})
     print("It ran")
     return dict(zip(names, results.to_tuple(), strict=True))
 

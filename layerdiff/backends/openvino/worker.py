@@ -68,11 +68,12 @@ def _from_tensor(port: Any, tensor: Any) -> Any:
 
 
 def _infer(compiled: Any, request: Any, sample: Mapping[str, Any], outputs: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """Where OpenVINO drops a node that changes nothing, one tensor has the names of two."""
     for port in compiled.inputs:
-        request.set_tensor(port, _to_tensor(port, sample[port.get_node().get_friendly_name()]))
+        [name] = port.get_names() & sample.keys()
+        request.set_tensor(port, _to_tensor(port, sample[name]))
     request.start_async()  # `infer` would also copy every output
     request.wait()
-    # By position: where OpenVINO drops a node that changes nothing, one tensor has the names of two.
     for index, (name, port) in enumerate(zip(outputs, compiled.outputs, strict=True)):
         yield name, _from_tensor(port, request.get_output_tensor(index))
 

@@ -13,12 +13,21 @@ from layerdiff.data.store import Store
 from layerdiff.graph.model import Model
 
 
+def _is_tensorrt(runner: str) -> bool:
+    return runner.startswith("trt")
+
+
 class SavedOutputs(Recording):
     """Read when it is opened. It holds at least one tensor of the model; `believed` is what the user says it ran in."""
 
     def __init__(self, path: Path, model: Model, scratch: Scratch, role: Role, believed: Precision | None) -> None:
         self._path, self._believed = path, believed
-        self._file = read_outputs(path, scratch.new("tensors"), lambda: model.specs, role)
+
+        def is_meant(runner: str) -> bool:
+            """In a file that holds both sides, TensorRT's is the candidate."""
+            return _is_tensorrt(runner) == (role is Role.CANDIDATE)
+
+        self._file = read_outputs(path, scratch.new("tensors"), lambda: model.specs, role, is_meant)
         if not self.markable(model):
             raise InputError(
                 f"{path} holds {quoted(self._file.store.names, 4)}, and no tensor of {model.label}, whose outputs are "
@@ -26,7 +35,7 @@ class SavedOutputs(Recording):
             )
 
     def describe(self) -> Traits:
-        by_tensorrt = (self._file.runner or "").startswith("trt")
+        by_tensorrt = _is_tensorrt(self._file.runner or "")
         title = f"{self._path.name} ({'saved TensorRT outputs' if by_tensorrt else 'saved outputs'})"
         return Traits(
             Side("file", title, precision=self._believed),

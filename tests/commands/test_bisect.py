@@ -1,4 +1,4 @@
-"""Bisection on real runtimes. A test that needs a runtime's fault skips once that is mended."""
+"""Bisection on real runtimes. A test that needs a runtime's fault skips once that is fixed."""
 
 import math
 import shlex
