@@ -110,7 +110,9 @@ def _infer(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
     outputs = session.get_outputs()
     if any(kind in _EXOTIC for kind in (*kinds.values(), *(node.type for node in outputs))):
         values = session.run_with_ort_values(None, {name: _to_value(x, kinds[name]) for name, x in feeds.items()})
-        return {node.name: _from_value(value, node.type) for node, value in zip(outputs, values, strict=True)}
+        results = {node.name: _from_value(value, node.type) for node, value in zip(outputs, values, strict=True)}
+        # An input that is also an output comes back as a view of memory that nothing would keep alive.
+        return {name: feeds.get(name, value) for name, value in results.items()}
     if any(isinstance(value, list) for value in feeds.values()):  # Polygraphy's runner takes no sequences
         return dict(zip((node.name for node in outputs), session.run(None, feeds), strict=True))
     with OnnxrtRunner(session) as runner:
