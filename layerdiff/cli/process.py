@@ -1,6 +1,7 @@
 """Settings for a process that is layerdiff's own. The Python API leaves its caller's process alone."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ def set_up() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     # Idle BLAS threads spin, on the cores that the workers need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # Imports and graphs make many small objects that stay alive. Python's default searches them for cycles every 700.
+    gc.set_threshold(20_000)
     if sys.platform == "linux":
         import ctypes
 
