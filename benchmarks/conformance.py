@@ -19,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import onnx
 
+from layerdiff.backends import registry
 from layerdiff.commands.run import run
 from layerdiff.core.errors import BackendError, InputError
 from layerdiff.core.options import Options
@@ -82,7 +83,7 @@ def is_miss(result):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--candidate", default="ort", choices=("ort", "trt"))
+    parser.add_argument("--candidate", default="ort", choices=registry.names())
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--only", default="")

@@ -18,8 +18,9 @@ import onnxruntime
 
 from benchmarks import faults
 from benchmarks.graphs import FAMILIES
+from layerdiff.backends import registry
 from layerdiff.commands.run import run
-from layerdiff.core.errors import BackendError
+from layerdiff.core.errors import LayerdiffError
 from layerdiff.core.options import Options
 from layerdiff.session.opening import open_session
 
@@ -94,7 +95,7 @@ def trial(candidate, seed, number, faulty):
                         np.abs(ours - theirs) / np.maximum(1, np.abs(theirs)) if ours.shape == theirs.shape else np.inf
                     )
                 needs.append((row.node, float(np.nan_to_num(np.max(ratio), nan=np.inf))))
-    except BackendError as error:
+    except LayerdiffError as error:
         return result | {"error": str(error)}
     findings = [(finding.cause, finding.nodes, finding.message) for finding in report.findings]
     return result | {"verdict": report.verdict, "summary": report.summary, "findings": findings, "needs": needs}
@@ -145,7 +146,7 @@ def summarize(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--candidate", default="emulate", choices=("emulate", "trt"))
+    parser.add_argument("--candidate", default="emulate", choices=registry.names())
     for flag, default in (("--seed", 1000), ("--faults", 240), ("--healthy", 64), ("--jobs", 2)):
         parser.add_argument(flag, type=int, default=default)
     parser.add_argument("--json")

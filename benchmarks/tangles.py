@@ -12,7 +12,8 @@ import numpy as np
 from onnx import TensorProto
 
 from benchmarks.graphs import Builder
-from layerdiff import BackendError, compare
+from layerdiff import LayerdiffError, compare
+from layerdiff.backends import registry
 
 _SIDE = 12
 _SHAPE = [2, _SIDE, _SIDE, _SIDE]
@@ -65,7 +66,7 @@ def trial(seed, candidate="emulate"):
     feeds = {"x": b.normal(*_SHAPE, scale=b.pick(0.01, 1, 1, 30), mean=b.pick(0, 0, 3))}
     try:
         return compare(b.model(made[-1]), feeds, candidate=candidate, precision=precision)
-    except BackendError:
+    except LayerdiffError:
         return None
 
 
@@ -75,7 +76,7 @@ def alarms(report):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidate", default="emulate", choices=("emulate", "trt"))
+    parser.add_argument("--candidate", default="emulate", choices=registry.names())
     for flag, default in (("--seed", 3000), ("--graphs", 400), ("--jobs", 2)):
         parser.add_argument(flag, type=int, default=default)
     arguments, outcomes = parser.parse_args(), Counter()

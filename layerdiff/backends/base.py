@@ -92,6 +92,7 @@ class Runtime(Source):
     label: ClassVar[str]  # what a sentence calls it
     reference_precision: ClassVar[Precision | None] = None  # what it is opened with as the reference
     honours_types: ClassVar[bool] = False  # it rounds as a graph's FP16 and BF16 types say, so it can verify a fix
+    picks_own_formats: ClassVar[bool] = False  # even for a node that is typed FP32, so `fix` is no advice for it
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

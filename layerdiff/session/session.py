@@ -81,6 +81,10 @@ class SideSetup:
         return isinstance(self.source, Runtime)
 
     @property
+    def picks_own_formats(self) -> bool:
+        return isinstance(self.source, Runtime) and self.source.picks_own_formats
+
+    @property
     def runtime(self) -> Runtime:
         assert isinstance(self.source, Runtime), "only a live side has a runtime"
         return self.source

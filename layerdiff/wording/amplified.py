@@ -36,7 +36,7 @@ def _advice(finding: AmplifiedRounding) -> str:
             f"Values reach {finding.magnitude:.3g}, so this tolerance cannot hold in {precision.upper()}. "
             f"Run without it to get one that does{otherwise}."
         )
-    if precision in SIXTEEN_BIT:
+    if precision in SIXTEEN_BIT and finding.retyping_helps:
         return f"`layerdiff fix --precision {precision}` finds the fewest nodes to keep in FP32."
     if precision is Precision.FP32:
         return "Even FP32 is too coarse here: rewrite the step that cancels."

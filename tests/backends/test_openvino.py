@@ -66,6 +66,14 @@ def test_bisect_writes_a_reproducer_that_needs_only_openvino(precision):
     assert exit_code() == 0
 
 
+def test_fix_is_advised_only_where_the_types_of_a_graph_count():
+    model, sample = FAMILIES["transformer"](0)
+    feeds = sample(np.random.default_rng(0))
+    [ours] = in_openvino(model, feeds, "bf16", max_error=1e-4).findings
+    [emulated] = compare(model, feeds, candidate="emulate", precision="bf16", max_error=1e-4).findings
+    assert (ours.cause, ours.advice) == ("amplified", "Use --precision fp32.") and "layerdiff fix" in emulated.advice
+
+
 def test_a_node_that_it_lacks_is_found_by_bisect(cli):
     b = Builder()
     model = saved(b.model(b("Neg", b("Det", b("Tanh", b.input("x", [2, 3, 3])), name="rare"))))

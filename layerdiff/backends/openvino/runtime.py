@@ -29,6 +29,7 @@ class OpenVINO(Runtime):
 
     label = "OpenVINO"
     reference_precision = Precision.FP32
+    picks_own_formats = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

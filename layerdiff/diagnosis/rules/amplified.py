@@ -38,6 +38,7 @@ class AmplifiedRounding(FindingFact):
     limit: Limit
     limit_too_tight: bool  # the error is of the usual size, and only the given tolerance rejects it
     precision: Precision
+    retyping_helps: bool
     magnifier: Magnifier | None
     grows_most_at: Node | None  # where no node magnifies it
 
@@ -79,6 +80,7 @@ def _finding(evidence: Evidence, output: str) -> AmplifiedRounding:
         limit=Limit.of(options),
         limit_too_tight=options.tolerance_given and tally.rel_l2 <= options.max_error and not tally.exact,
         precision=evidence.format.name,
+        retyping_helps=not evidence.session.candidate.picks_own_formats,
         magnifier=magnifier,
         grows_most_at=grows_most_at,
     )

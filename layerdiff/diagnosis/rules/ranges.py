@@ -30,6 +30,7 @@ class RangeLoss(FindingFact):
     lost: int  # values
     peak: float  # the largest of them, had they been exact
     in_result: bool  # else it is an operand or a sum inside that is too large
+    retyping_helps: bool
 
 
 @dataclass(frozen=True)
@@ -143,4 +144,5 @@ def _finding(evidence: Evidence, name: str, effect: Effect) -> RangeLoss:
         lost=lost.size,
         peak=peak,
         in_result=peak > fmt.largest * _AT_THE_LIMIT,
+        retyping_helps=not evidence.session.candidate.picks_own_formats,
     )
