@@ -1,5 +1,6 @@
 """Settings for a process that is layerdiff's own. The Python API leaves its caller's process alone."""
 
+import atexit
 import contextlib
 import gc
 import os
@@ -20,6 +21,7 @@ def set_up() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Imports and graphs make many small objects that stay alive. Python's default searches them for cycles every 700.
     gc.set_threshold(20_000)
+    atexit.register(gc.freeze)  # or it searches them all once more, to free memory that is about to go anyway
     if sys.platform == "linux":
         import ctypes
 

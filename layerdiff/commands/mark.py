@@ -24,7 +24,7 @@ from layerdiff.graph.measure import tensor_bytes
 from layerdiff.graph.model import Model, Node
 from layerdiff.session.samples import RandomInputs, stored_samples
 from layerdiff.wording import mark as words
-from layerdiff.wording.report import say
+from layerdiff.wording.choices import random_inputs
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
         files.save(Model(mark(model, tensors, typed=True), model.folder, model.label), target)
         _write_inputs(device, samples)
         sizes = tensor_bytes(model, {name: samples.shape(name) for name in samples.names})
-    notes = [say(RandomInputs(options.seed))] if inputs is None else []
+    notes = [random_inputs(RandomInputs(options.seed))] if inputs is None else []
     return MarkReport(
         command="mark",
         model=model.label,

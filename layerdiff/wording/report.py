@@ -10,6 +10,7 @@ from layerdiff.wording import (  # noqa: F401
     amplified,
     bisect,
     caveats,
+    choices,
     export,
     faults,
     hidden,
