@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from layerdiff.commands.bisect import bisect
-from layerdiff.commands.run import run
 from layerdiff.core.background import in_background
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress, silent
 from layerdiff.core.report import Report
 from layerdiff.data import history
 from layerdiff.data.files import check_targets, write_text
+from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.graph.files import weight_files
 from layerdiff.runs import folder
 from layerdiff.runs.origin import Origin
@@ -48,7 +47,7 @@ def compare(
         saving = keeping or "save" in paths
         origin = in_background(lambda: Origin.of(model, inputs, options, weights) if saving else Origin())
 
-        report, evidence = bisect(session) if bisecting or options.repro else run(session)
+        report, evidence = _diagnose(session, bisecting=bisecting or bool(options.repro))
 
         finished = stack.enter_context(contextlib.closing(Run.of(report, evidence, origin.result())))
         if "save" in paths:
@@ -64,6 +63,14 @@ def compare(
             progress("Writing the page")
             write_text(paths["html"], page.render(finished))
     return report
+
+
+def _diagnose(session: Session, *, bisecting: bool) -> tuple[Report, Evidence]:
+    """The rules and their wording are imported only here, in the time that the session's workers take to start."""
+    from layerdiff.commands.bisect import bisect
+    from layerdiff.commands.run import run
+
+    return bisect(session) if bisecting else run(session)
 
 
 def _users_weight_files(session: Session) -> list[Path]:
