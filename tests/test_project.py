@@ -54,8 +54,10 @@ def commands(page):
 
 def test_the_readmes_commands_run(cli):
     shutil.copytree(ROOT / "fixtures", "fixtures")
-    results = [cli(*words, report=False) for words in commands(PAGES[0])]
-    assert len(results) >= 5 and all(each.code in (0, 1) and each.out for each in results)
+    results = [(words[0], cli(*words, report=False)) for words in commands(PAGES[0])]
+    codes = [("run", 1), ("show", 0), ("run", 1), ("bisect", 1), ("fix", 0), ("check", 0), ("inspect", 0)]
+    assert [(name, result.code) for name, result in results] == codes
+    assert all(result.out for _, result in results)
 
 
 def test_the_readmes_picture_is_todays_screen(cli):

@@ -8,15 +8,20 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
+from polygraphy.comparator import RunResults
+from polygraphy.json import load_json
 
 from benchmarks.graphs import Builder, transformer
 from layerdiff import bisect, compare
 from layerdiff.graph import files
 from layerdiff.graph.retype import retype
-from tests.support import FIXTURES, changed, expected, findings, live, polygraphy, saved, small
+from tests.support import FIXTURES, changed, expected, findings, live, polygraphy, relative, saved, small
 
 pytestmark = pytest.mark.gpu
 RTX = importlib.util.find_spec("tensorrt") is None or os.environ.get("POLYGRAPHY_USE_TENSORRT_RTX", "0") != "0"
+# BF16 costs fixtures/hardswish-fault 6e-3 where the engine is right. Both recorded faults are off by about 1.
+MOST_ROUNDING = 0.05
 
 
 def built(model, name):
@@ -47,8 +52,23 @@ def perceptron(quantized=False, size=1024):
     return b.model(x)
 
 
-def needs_the_fault(result):
-    if not result.findings:
+def error_of(name, outputs):
+    """Of the outputs that Polygraphy saved for a fixture. ONNX's evaluator runs BF16, which ONNX Runtime cannot."""
+    evaluator = ReferenceEvaluator(onnx.load(FIXTURES / name / "model.onnx"))
+    [(_, iterations)] = RunResults.load(str(outputs)).items()
+    samples = load_json(str(FIXTURES / name / "inputs.json"))
+    [output] = evaluator.output_names
+    pairs = zip(iterations, samples, strict=True)
+    return np.max([relative(results[output], evaluator.run(None, dict(feeds))[0]) for results, feeds in pairs])
+
+
+def needs_the_fault(name):
+    """Polygraphy alone runs the unmarked engine, so a layerdiff that misses the fault cannot skip its own test."""
+    engine = built(onnx.load(FIXTURES / name / "model.onnx"), "plain")
+    arguments = [engine, "--trt", "--load-inputs", FIXTURES / name / "inputs.json", "--save-outputs", "plain.json"]
+    result = polygraphy("run", *arguments, POLYGRAPHY_USE_TENSORRT_RTX=str(int(RTX)))
+    assert result.returncode == 0, result.stdout + result.stderr
+    if error_of(name, "plain.json") < MOST_ROUNDING:
         pytest.skip("this TensorRT does not have the fault")
 
 
@@ -75,7 +95,8 @@ def test_samples_of_several_shapes():
 
 
 def test_a_real_fault_becomes_a_small_reproducer(cli):
-    needs_the_fault(result := cli("bisect", *live("triangle-fault"), "--repro", "repro"))
+    needs_the_fault("triangle-fault")
+    result = cli("bisect", *live("triangle-fault"), "--repro", "repro")
     assert result.findings == [("fault", ["triangle"])] and result.report["reproducer"]["verified"]
     assert len(onnx.load("repro/model.onnx").graph.node) <= 3
 
@@ -146,7 +167,8 @@ def test_the_printed_commands_make_the_round_trip(cli, name):
 
 
 def test_a_real_fusion_fault_is_narrowed_and_cured(cli):
-    needs_the_fault(result := cli("bisect", *live("hardswish-fault"), "--repro", "repro"))
+    needs_the_fault("hardswish-fault")
+    result = cli("bisect", *live("hardswish-fault"), "--repro", "repro")
     [finding] = result.report["findings"]
     assert finding["cause"] == "optimization" and "hardswish2" in finding["nodes"] and finding["cured_by_marking"]
     assert cli("run", "repro/workaround.onnx", *live("hardswish-fault")[1:]).code == 0
@@ -157,4 +179,4 @@ def test_piece_by_piece_gives_the_same_answer():
     node = next(each.name for each in model.graph.node if each.op_type == "Softmax")
     options = {"precision": "fp16", "memory": "64M", "candidate_model": changed(model, node, axis=2)}
     report = compare(model, sample(np.random.default_rng(0)), **options)
-    assert ("fault", [node]) in findings(report) and report.builds > 2
+    assert findings(report) == [("fault", [node])] and report.builds > 2

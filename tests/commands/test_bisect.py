@@ -39,13 +39,12 @@ def needs_the_fault(model, feeds):
 
 def check_region(report, model, feeds):
     [finding] = report["findings"]
-    innocent = [name for name in finding["nodes"] if not name.startswith("bad")]
-    assert finding["cause"] == "optimization" and len(innocent) <= 2 and len(finding["nodes"]) > len(innocent)
+    pattern = {node.name for node in model.graph.node if node.name.startswith("bad")}
+    assert finding["cause"] == "optimization" and finding["nodes"] and set(finding["nodes"]) <= pattern
     assert optimized_error(model, feeds, finding["passes"]) < 1e-4
     for name in finding["passes"]:
         assert optimized_error(model, feeds, set(finding["passes"]) - {name}) > 1e-4
-    pattern = sum(node.name.startswith("bad") for node in model.graph.node)
-    assert len(onnx.load("repro/model.onnx").graph.node) <= pattern + 3
+    assert {node.name for node in onnx.load("repro/model.onnx").graph.node} <= pattern
     assert report["reproducer"]["verified"]
     assert polygraphy(*shlex.split(report["reproducer"]["command"])[1:], cwd="repro").returncode != 0
 

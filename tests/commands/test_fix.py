@@ -53,11 +53,7 @@ def test_an_overflow_costs_only_its_layer_norm(cli):
 def test_a_healthy_model_is_converted_whole(cli, precision):
     result = fix(cli, *live("detector-fp16"), precision=precision)
     assert (result.code, kept(result)) == (0, [])
-    check_cure(
-        onnx.load(FIXTURES / "detector-fp16/model.onnx"),
-        feeds_of("detector-fp16"),
-        0.02 if precision == "fp16" else 0.1,
-    )
+    check_cure(onnx.load(FIXTURES / "detector-fp16/model.onnx"), feeds_of("detector-fp16"))
 
 
 def test_a_mask_needs_no_fp32(cli):
