@@ -31,6 +31,8 @@ class Traits:
     memory: int | None = None  # bytes free on its device
     resolution: float = 0.0  # relative error of the values as they were written down
     recomputes: bool = False  # a fused kernel may work out again what was returned; assumed of every GPU
+    widens_fp16: bool = False  # it computes FP16 nodes in FP32, and hands their results on unrounded
+    rounds_once: bool = False  # it rounds each node's result and nothing else, and its readers get just that
     literal: bool = False  # it computes node by node as the graph says, so it is judged only where it looks wrong
     oracle_kernels: bool = False  # it runs the oracle's own kernels, so the oracle's consent proves nothing
     oracle_can_resume: bool = False  # the oracle may go on from its tensors instead of computing them again
@@ -81,6 +83,7 @@ class Request:
     inputs: Store
     marks: Sequence[str] = ()
     fresh: bool = False  # nothing that an earlier build chose may be reused
+    is_part: bool = False  # the model is cut from the user's, so shapes that were given for its inputs do not apply
 
 
 class Runtime(Source):

@@ -37,6 +37,7 @@ class Substitute:
 
     lack: Lack
     emulated: bool
+    for_fp16_file: bool = False  # the emulator was taken because the CPU runtime would not round it
 
 
 def open_runtime(settings: Settings) -> Runtime:
@@ -74,6 +75,12 @@ def open_default(
             return preferred, None
     emulated = (options.precision or converted_to) in COARSE_FLOATS
     return opened(EMULATOR if emulated else ESSENTIAL), Substitute(lack, emulated)
+
+
+def open_for_fp16_file(options: Options, scratch: Scratch, substitute: Substitute) -> tuple[Runtime, Substitute]:
+    """In place of the CPU runtime, which would approve a file that overflows on a GPU."""
+    runtime = open_runtime(Settings(EMULATOR, options, scratch, converted_to=Precision.FP16))
+    return runtime, Substitute(substitute.lack, emulated=True, for_fp16_file=True)
 
 
 def open_oracle(options: Options, scratch: Scratch) -> Oracle:

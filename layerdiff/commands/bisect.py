@@ -59,7 +59,7 @@ def _narrow(collector: Collector, folder: Path | None, stops: list[Stopped]) -> 
         search.run()
     reference.result()
     evidence = collector.evidence(complete=search.complete)
-    narrowing = Narrowing(evidence, diagnose(evidence, collector.emulations))
+    narrowing = Narrowing(evidence, diagnose(evidence))
     narrowing.update(steps=search.steps)
     if stops and not narrowing.diagnosis.findings:
         _withhold_pass(narrowing)

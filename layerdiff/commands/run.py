@@ -20,7 +20,7 @@ def run(session: Session) -> tuple[Report, Evidence]:
     collector = Collector(session)
     try:
         evidence = collector.gather()
-        diagnosis = diagnose(evidence, collector.emulations)
+        diagnosis = diagnose(evidence)
     except RunFailure as failure:
         evidence = collector.evidence()
         diagnosis = diagnose_failure(evidence, failure)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from layerdiff.core.serial import encode
-from layerdiff.core.vocabulary import Cause, Precision, QuantizerKind, Role, Verdict
+from layerdiff.core.vocabulary import Cause, Check, Precision, QuantizerKind, Role, Verdict, Witness
 
 SCHEMA = 1
 _EXIT_CODES = {
@@ -50,6 +50,15 @@ class Element:
     reference: float
 
 
+@dataclass
+class Attempt:
+    """One hypothesis, tested on one tensor. It holds if `excess` is at most 1; `check` is the one that came nearest."""
+
+    hypothesis: str
+    excess: float
+    check: Check
+
+
 @dataclass(kw_only=True)
 class Difference:
     """One tensor against the reference's, over all samples. The figures are None where it has none."""
@@ -82,6 +91,7 @@ class Layer(Difference):
     steps: float | None = None
     module: str | None = None
     source: str | None = None
+    tried: list[Attempt] = field(default_factory=list)
 
 
 @dataclass
@@ -121,6 +131,7 @@ class Finding:
     intermittent: bool = False
     module: str | None = None
     source: str | None = None
+    evidence: list[Witness] = field(default_factory=list)
 
 
 @dataclass

@@ -47,6 +47,14 @@ def figure(value: float | None) -> str:
     return f"{value:.1e}" if math.isfinite(value) else str(value)
 
 
+def apart(one: float, other: float) -> tuple[str, str]:
+    """Two numbers with six digits, or as many more as it takes for two of their digits to differ."""
+    digits = 6
+    while digits < 17 and one != other and f"{one:.{digits - 1}g}" == f"{other:.{digits - 1}g}":
+        digits += 1
+    return f"{one:.{digits}g}", f"{other:.{digits}g}"
+
+
 def percent(share: float) -> str:
     return f"{share:.0%}" if share == 0 or 0.1 <= share <= 0.99 or share >= 1 else f"{share * 100:.3g}%"
 

@@ -48,6 +48,24 @@ class Cause(Word):
     RANGE = "range"
 
 
+class Check(Word):
+    """What is asked of an error, for rounding to explain it."""
+
+    SIZE = "size"  # its root mean square is within the allowance
+    ELEMENT = "element"  # no element is far past its own
+    SCALE = "scale"  # it does not follow the result
+    OFFSET = "offset"  # it is centred
+    TERM = "term"  # it does not follow one term of a sum
+
+
+class Witness(Word):
+    """Who is asked whether a suspect is really wrong."""
+
+    ALONE = "alone"  # the node, cut out and run again on its observed operands
+    READERS = "readers"  # the nodes that read its result
+    EFFECT = "effect"  # the outputs, which its error should have changed
+
+
 class Precision(Word):
     """A number format that a side computes in, or is asked to."""
 

@@ -137,6 +137,14 @@ class Store:
     def shape(self, name: str, sample: int = 0) -> tuple[int, ...]:
         return tuple(self._index[sample][name][2])
 
+    def common_shape(self, name: str) -> list[int | None]:
+        """Open along the axes on which the samples differ."""
+        shapes = [self.shape(name, sample) for sample in range(len(self))]
+        return [
+            size if all(shape[axis : axis + 1] == (size,) for shape in shapes) else None
+            for axis, size in enumerate(shapes[0])
+        ]
+
     def nbytes(self, name: str, sample: int = 0) -> int:
         return math.prod(self.shape(name, sample)) * dtype_named(self._index[sample][name][1]).itemsize
 

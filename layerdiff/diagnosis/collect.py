@@ -1,5 +1,7 @@
 """Gathering the evidence: observe both sides, judge their nodes, compare their tensors."""
 
+import dataclasses
+import functools
 from collections.abc import Iterable
 from concurrent.futures import Future
 from types import MappingProxyType
@@ -9,10 +11,12 @@ from layerdiff.core.background import in_background
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import Precision, Role
 from layerdiff.data.calibration import read_scales
-from layerdiff.diagnosis.evidence import Evidence, SideEvidence, compare_tensor, incoming_error
-from layerdiff.graph.float_types import narrow_formats
+from layerdiff.diagnosis.evidence import Evidence, SideEvidence, Testimony, compare_tensor, incoming_error
+from layerdiff.diagnosis.witnesses import hear
+from layerdiff.graph.float_types import narrow_formats, narrow_formats_in
 from layerdiff.graph.model import Model
 from layerdiff.judge.judgement import Assumptions, Status
+from layerdiff.judge.stretch import Stretch
 from layerdiff.judge.trace import JudgedTrace, TraceJudge
 from layerdiff.numerics import parallel
 from layerdiff.numerics.ops.base import FP32_UNIT
@@ -27,9 +31,11 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
     """`model` says what each of the side's nodes should compute."""
     traits, cache = side.traits, session.options.calibration_cache
     assumed = Assumptions(
-        formats=frozenset(traits.formats | narrow_formats(model) | narrow_formats(side.model)),
+        formats=traits.formats,
+        typed=functools.partial(_typed_formats, model, side.model),
         gpu=traits.gpu is not False,
         recomputes=traits.recomputes or traits.gpu is not False,
+        fuses=not traits.rounds_once,
         resolution=traits.resolution,
         is_evaluator=traits.oracle_kernels,
         scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},
@@ -42,7 +48,16 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
         memory=session.workspace.memory // 2,  # the runtimes may still be at work
         progress=session.progress,
         activity=f"Replaying the {side.role}'s nodes",
+        misleading=side.misleading,
     )
+
+
+def _typed_formats(model: Model, own: Model, stretch: Stretch) -> frozenset[Precision]:
+    """By the types of the stretch's nodes, and of those that stand for them in the side's `own` model."""
+    formats = narrow_formats_in(model, stretch.nodes)
+    if own is model or not narrow_formats(own):
+        return formats
+    return formats | narrow_formats_in(own, own.behind(stretch.targets, stretch.sources.__contains__))
 
 
 class Collector:
@@ -61,13 +76,35 @@ class Collector:
         self._candidate_judge = judge_for(session, session.candidate, meant)
         self._reference_judge = judge_for(session, session.reference, session.model)
         self._totals: dict[str, Tally] = {}
+        self._testimony: dict[Role, dict[str, Testimony]] = {role: {} for role in Role}
 
     def evidence(self, *, complete: bool = True) -> Evidence:
         def side(observer: Observer, judge: TraceJudge) -> SideEvidence:
-            return SideEvidence(**vars(judge.result()), setup=observer.side, seen=observer.result())
+            judged, heard = judge.result(), dict(self._testimony[observer.side.role])
+            cleared = {
+                name: dataclasses.replace(judgement, status=Status.CLEARED, coarse=False)
+                for name, judgement in judged.judgements.items()
+                if judgement.status is Status.FAULT and name in heard and heard[name].cleared_by
+            }
+            judged = dataclasses.replace(judged, judgements=MappingProxyType({**judged.judgements, **cleared}))
+            return SideEvidence(
+                **vars(judged), setup=observer.side, seen=observer.result(), testimony=MappingProxyType(heard)
+            )
 
         ours, theirs = side(self.candidate, self._candidate_judge), side(self.reference, self._reference_judge)
-        return Evidence(self.session, ours, theirs, MappingProxyType(dict(self._totals)), complete)
+        return Evidence(self.session, ours, theirs, MappingProxyType(dict(self._totals)), complete, self.emulations)
+
+    def confirm(self) -> None:
+        """Hear the witnesses on each suspect that an output depends on. Without a suspect this costs nothing."""
+        evidence = self.evidence()
+        # Against a framework's module, a suspect is a matter of the export, and no runtime can speak to it.
+        for side in (each for each in evidence.sides if each.seen.paired is None):
+            suspects = [name for name in side.with_status(Status.FAULT) if name not in side.testimony]
+            suspects = [name for name in suspects if side.node(name).index in side.model.live]
+            if side.role is Role.REFERENCE:
+                suspects = [name for name in suspects if not evidence.is_shared(name)]
+            if suspects:
+                self._testimony[side.role] |= hear(evidence, side, suspects)
 
     def gather(self) -> Evidence:
         """Everything, with the runs and the judging side by side where they can be."""
@@ -85,6 +122,7 @@ class Collector:
         self.measure()
         self.session.progress("Running the unmarked model")
         plain.result()
+        self.confirm()
         return self.evidence()
 
     def start_reference(self) -> "Future[None]":
@@ -98,7 +136,7 @@ class Collector:
             if not session.reference.traits.literal or narrow_formats(session.model):
                 self.reference.run_plain()
             if isinstance(session.candidate.source, EngineBuilder):  # the cores are idle while it builds
-                self.emulations.outputs(session.options.precision or Precision.TF32)
+                self.emulations.for_report(session.options.precision or Precision.TF32)
 
         return in_background(work)
 

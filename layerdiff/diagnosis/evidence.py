@@ -1,22 +1,29 @@
 """All that was measured of two sides, before any conclusion is drawn."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 
 import numpy as np
 
-from layerdiff.core.vocabulary import Role
+from layerdiff.core.vocabulary import Role, Witness
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.diagnosis.facts import Impact, Stages
+from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.diagnosis.weigh import Effect, Weigher, largest, most_affected, share
+from layerdiff.graph.emulate import Factor
 from layerdiff.graph.model import Model
+from layerdiff.graph.operators import Trait
+from layerdiff.judge.judgement import Status
+from layerdiff.judge.stretch import LONG_STRETCH
 from layerdiff.judge.trace import JudgedTrace
 from layerdiff.numerics import task
-from layerdiff.numerics.formats import Array, Format, coarsest
+from layerdiff.numerics.formats import TF32, Array, Format, coarsest
 from layerdiff.numerics.stats import Tally, distance
+from layerdiff.session.emulation import Emulations
 from layerdiff.session.observe import Observation
 from layerdiff.session.session import Session, SideSetup
 
@@ -41,11 +48,30 @@ def incoming_error(judged: JudgedTrace, totals: Mapping[str, Tally], name: str) 
 
 
 @dataclass(frozen=True)
+class Testimony:
+    """What the witnesses say of one suspect. It is a fault unless one has cleared it."""
+
+    bore_out: Sequence[Witness] = ()
+    cleared_by: Witness | None = None
+    effect: Effect | None = None
+    unshipped: bool = False  # the shipped outputs clearly lack its effect
+
+
+@dataclass(frozen=True)
+class HonestCost:
+    """What emulating the named arithmetic costs a row of the ledger, and the row's error in the most that it may."""
+
+    error: float
+    times: float
+
+
+@dataclass(frozen=True)
 class SideEvidence(JudgedTrace):
     """One side's judgements, with how it was set up and what was seen of it."""
 
     setup: SideSetup
     seen: Observation
+    testimony: Mapping[str, Testimony]
 
     @property
     def role(self) -> Role:
@@ -61,6 +87,7 @@ class Evidence:
     reference: SideEvidence
     totals: Mapping[str, Tally]  # each marked tensor against the reference's
     complete: bool  # False if a search stopped before it had looked at every tensor
+    emulations: Emulations
 
     @property
     def model(self) -> Model:
@@ -72,7 +99,7 @@ class Evidence:
 
     @property
     def weigher(self) -> Weigher:
-        return Weigher(self.session, self.reference.seen.trace)
+        return Weigher(self.session, self.reference.seen.trace, self.candidate.seen.shipped, self.candidate.seen.trace)
 
     def compare(self, name: str, candidate: Trace | Store, reference: Trace | Store) -> Tally:
         return compare_tensor(self.session, name, candidate, reference)
@@ -103,7 +130,25 @@ class Evidence:
         return int(np.argmax(self.outputs[name].peaks))
 
     def impact(self, effect: Effect | None, sample: int) -> Impact | None:
-        return None if effect is None else Impact(largest(effect), share(effect, self.errors_in(sample)))
+        """No more is claimed than was seen."""
+        if effect is None:
+            return None
+        seen = self.errors_in(sample)
+        size = max((min(shift.rel_l2, seen[name]) for name, shift in effect.items() if name in seen), default=0.0)
+        return Impact(size, share(effect, seen))
+
+    def error_when_marked(self, name: str, sample: int) -> float:
+        marked = self.candidate.seen.trace
+        return distance(marked.get(name, sample), self.shipped(name, sample)[1]) if name in marked else 0.0
+
+    def is_shared(self, name: str) -> bool:
+        """Whether the candidate is wrong here, with the very values that the reference has."""
+        judgement, tally = self.candidate.judgements.get(name), self.totals.get(name)
+        if judgement is None or tally is None or judgement.status is not Status.FAULT:
+            return False
+        return (
+            tally.finite and tally.rel_l2 <= min(judgement.own_error or 0.0, 1.0) / _CLEARLY_LESS and not tally.outside
+        )
 
     def absent_when_plain(self, effect: Effect, sample: int) -> bool:
         """Whether an error of the marked run is clearly not in the unmarked one."""
@@ -143,21 +188,69 @@ class Evidence:
                 found[name] = tally.rel_l2
         return MappingProxyType(found)
 
-    def past_limit(self, *, coarse: bool) -> list[str]:
-        """The outputs outside the given tolerance, or past --max-error without one.
+    @cached_property
+    def ledger(self) -> Ledger:
+        """With nothing struck out."""
+        ours, theirs = self.candidate.seen, self.reference.seen
+        return Ledger(self.session, list(self.outputs), ours.shipped, theirs.shipped, theirs.trace)
 
-        `coarse` says that a rule has shown coarse rounding, where perhaps no single node does.
-        """
-        options = self.session.options
+    def ledger_without(self, own_errors: Sequence[str], decisions: Sequence[str] = ()) -> Ledger | None:
+        """With these errors and decisions of the candidate's struck out. None if they cannot be put into a run."""
+        expected = self.weigher.rerun(self.candidate, own_errors, decisions)
+        return None if expected is None else dataclasses.replace(self.ledger, expected=expected)
 
-        def fails(name: str, tally: Tally) -> bool:
-            if options.tolerance_given or tally.exact:
-                return bool(tally.outside)
-            if not tally.outside and not ((self.coarse or coarse) and tally.reference_squares):
-                return False  # FP32 noise around zero is large only in relative terms
-            return min(tally.rel_l2, self.without_padding.get(name, np.inf)) > options.max_error
+    @cached_property
+    def set_aside(self) -> frozenset[str]:
+        """The tensors below a suspect that was cleared. For those, the marked run is no honest one."""
+        return frozenset(self.model.reach(self.candidate.with_status(Status.CLEARED)))
 
-        return [name for name, tally in self.outputs.items() if fails(name, tally)]
+    @cached_property
+    def seen_node_by_node(self) -> frozenset[str]:
+        """The outputs whose marked error is all accounted for: each rounding on the way was judged on its own."""
+        side = self.candidate
+
+        def is_long(name: str) -> bool:
+            rounding = [node for node in side.stretches[name].working if not node.has(Trait.EXACT)]
+            return len(rounding) >= LONG_STRETCH and bool(side.judgements[name].own_error)
+
+        vague = self.model.reach(filter(is_long, side.stretches))
+        return frozenset(name for name in self.outputs if name in self.totals) - vague - self.set_aside
+
+    @cached_property
+    def truncated_factors(self) -> frozenset[Factor]:
+        side = self.candidate
+        return frozenset(
+            (node.name, position)
+            for name, judgement in side.judgements.items()
+            for position in judgement.truncated
+            for node in side.stretches[name].working
+            if node.has(Trait.PRODUCT)
+        )
+
+    def honest_cost(self, ledger: Ledger, row: Row) -> HonestCost | None:
+        """By emulating the coarsest arithmetic that was named or permitted. None for FP32, or if that tells nothing."""
+        fmt, found = coarsest((self.format.name, *self.candidate.assumed.formats)), None
+        for truncating in (False, True) if fmt is TF32 and self.candidate.assumed.gpu else (False,):
+            factors = self._factors_that_may_truncate(row.output) if truncating else None
+            run = self.emulations.to_nearest(fmt.name) if factors is None else self.emulations.truncating(factors)
+            if run is None or (times := ledger.times_honest(row, cost := self.ledger.in_run(row, run))) is None:
+                continue
+            if found is None or times < found.times:
+                found = HonestCost(cost.rel_l2, times)
+            if found.times <= 1:
+                break
+        return found
+
+    def _factors_that_may_truncate(self, output: str) -> frozenset[Factor]:
+        if output in self.seen_node_by_node and self.truncated_factors:
+            return self.truncated_factors
+        return frozenset((node.name, at) for node in self.model.nodes if node.has(Trait.PRODUCT) for at in (0, 1))
+
+    def honest_run_explains(self, output: str, sample: int) -> bool:
+        """Whether an honest run may err by as much as this output does, in every part."""
+        ledger = self.ledger
+        rows = [row for row in ledger.rows_of(output) if row.sample == sample and row.left.outside]
+        return all((cost := self.honest_cost(ledger, row)) is not None and cost.times <= 1 for row in rows)
 
     @cached_property
     def stages(self) -> Stages | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from layerdiff.core.options import Options
 from layerdiff.core.report import Layer, Output, Pairing, Place, Quantizer
-from layerdiff.core.vocabulary import Cause, Role, Verdict
+from layerdiff.core.vocabulary import Cause, Role, Verdict, Witness
 
 
 class Fact:
@@ -26,10 +26,13 @@ class Limit:
 
 @dataclass(frozen=True)
 class Impact:
-    """An error put into the reference run by itself: what it costs the outputs, and its share of their real error."""
+    """An error put into the reference run by itself: what it costs the outputs, and its share of their real error.
+
+    `size` is never more than the error that was seen. Where both sides share the error, it is from the right value.
+    """
 
     size: float
-    share: float
+    share: float | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class FindingFact:
     sample: int = 0
     share: float | None = None  # of the outputs' error, where it can be claimed
     impact: Impact | None = None
+    own_tensors: Sequence[str] = ()  # whose own errors it consists of, which is what --allow strikes out
+    evidence: Sequence[Witness] = ()
     intermittent: bool = False
     pass_cure: PassCure | None = None
     cured_by_marking: Sequence[str] = ()

@@ -14,7 +14,6 @@ from layerdiff.judge.judgement import Status
 from layerdiff.numerics import task
 from layerdiff.numerics.formats import is_unquantized_float
 from layerdiff.numerics.tolerance import suggest
-from layerdiff.session.emulation import Emulations
 
 _DROWNS = 10  # an own error this many times the incoming one leaves a hundredth of the squares to tell that by
 
@@ -27,7 +26,7 @@ def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
         row.module, row.source = module_of(node), source_of(node)
         if paired and (step := paired.capture.steps.get(paired.keys.get(name, ""))):
             row.module, row.source = step.module or row.module, step.source or row.source
-        row.own_error, row.steps = judgement.own_error, judgement.steps
+        row.own_error, row.steps, row.tried = judgement.own_error, judgement.steps, list(judgement.attempts)
         if judgement.status is Status.SOUND and not judgement.presumed:
             row.arithmetic, row.arithmetic_detail = _arithmetic(side, name), judgement.detail
         if tally and row.own_error is not None:
@@ -56,7 +55,8 @@ def _arithmetic(side: SideEvidence, name: str) -> Precision | None:
     on_codes = feeders and all(each and each.op == "DequantizeLinear" for each in feeders)
     if judgement.arithmetic is Precision.FP32 and on_codes:
         return None  # an integer kernel gives the same numbers
-    return judgement.arithmetic or next((each for each in judgement.stored if each in side.assumed.formats), None)
+    permitted = side.assumed.formats_of(side.stretches[name]) if judgement.stored else frozenset()
+    return judgement.arithmetic or next((each for each in judgement.stored if each in permitted), None)
 
 
 def first_divergence(rows: Sequence[Layer]) -> Place | None:
@@ -97,7 +97,7 @@ def _task_figures(evidence: Evidence, name: str) -> tuple[float | None, float | 
     return same / total if total else None, min(cosines, default=None)
 
 
-def emulated_costs(evidence: Evidence, emulations: Emulations) -> dict[str, float]:
+def emulated_costs(evidence: Evidence) -> dict[str, float]:
     """What honest rounding would cost the outputs: in the candidate's precision, or in each where that is unknown."""
     setup, reference = evidence.candidate.setup, evidence.reference.seen.shipped
     names = [name for name in evidence.outputs if is_unquantized_float(reference.get(name))]
@@ -108,7 +108,7 @@ def emulated_costs(evidence: Evidence, emulations: Emulations) -> dict[str, floa
     found: dict[str, float] = {}
     for precision in COARSE_FLOATS if unknown else [evidence.format.name]:
         evidence.session.progress("Emulating the rounding")
-        if results := emulations.outputs(precision):
+        if results := evidence.emulations.for_report(precision):
             found[precision] = max(evidence.compare(name, results, reference).rel_l2 for name in names)
     return found
 

@@ -1,30 +1,41 @@
 """How much of an error reaches the outputs: put it into the reference run, and look."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import ValueInfoProto
 
 from layerdiff.core.errors import RunFailure
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
-from layerdiff.graph.cut import cut_for_values, sources
+from layerdiff.graph.cut import cut, cut_for_values, declare_tensor, sources
 from layerdiff.graph.inject import Change, Injectable
 from layerdiff.graph.mark import likely_type
 from layerdiff.graph.model import Model
 from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.trace import JudgedTrace
 from layerdiff.numerics.formats import Array, is_unquantized_float, widen
-from layerdiff.numerics.stats import Tally, gap
+from layerdiff.numerics.stats import Tally, gap, ratio
 from layerdiff.session.session import Session
 
 # Of findings or suspects of one kind, only the first few are weighed: each costs a run of the model below it.
 MOST_WEIGHED = 8
 
-Effect = dict[str, Tally]  # for each output that was reached: the run with the error against the run without
+
+class Shift(Tally):
+    """How an error moves one output: the run with it against the run without.
+
+    `left` is how far the candidate's shipped output is from the run with it, and `left_when_marked` its marked one.
+    """
+
+    left = left_when_marked = math.inf
+
+
+Effect = dict[str, Shift]  # for each output that was reached
 Trial = Callable[[], Mapping[str, Change]]  # called when its turn comes, so that only one is in memory
 
 
@@ -38,22 +49,29 @@ def change_towards(actual: Array, exact: Array, only: Array | None = None) -> Ch
         return Change(~gross, np.where(gross, widen(actual), np.where(np.isfinite(error), error, 0.0)))
 
 
+def own_change(side: JudgedTrace, name: str, sample: int, *, event_only: bool = False) -> Change:
+    """`event_only` leaves out the rounding, and keeps the elements that an overflow or the like has spoiled."""
+    lost = side.on_sample(name, sample).lost if event_only else None
+    return change_towards(side.observed(name, sample), side.replay(name, sample).exact(name), lost)
+
+
 @dataclass(frozen=True)
 class Weigher:
-    """Experiments in the oracle, on the part of the model below some tensors. `reference` is what was observed."""
+    """Experiments in the oracle, on the part of the model below some tensors. `reference` is what was observed.
+
+    `shipped` and `marked` are the candidate's outputs, to hold the results against.
+    """
 
     session: Session
     reference: Trace
+    shipped: Trace = field(default_factory=Trace)
+    marked: Trace = field(default_factory=Trace)
 
     def own_errors(self, side: JudgedTrace, names: Sequence[str], *, event_only: bool = False) -> dict[str, Effect]:
-        """The effect of each tensor's own error alone. Those that cannot be weighed are left out.
+        """The effect of each tensor's own error alone. Those that cannot be weighed are left out."""
 
-        `event_only` leaves out the rounding, and keeps the elements that an overflow or the like has spoiled.
-        """
-
-        def own_change(name: str, sample: int) -> dict[str, Change]:
-            lost = side.on_sample(name, sample).lost if event_only else None
-            return {name: change_towards(side.observed(name, sample), side.replay(name, sample).exact(name), lost)}
+        def trial(name: str, sample: int) -> dict[str, Change]:
+            return {name: own_change(side, name, sample, event_only=event_only)}
 
         found: dict[str, Effect] = {}
         floats_by_sample: dict[int, list[str]] = {}
@@ -67,7 +85,7 @@ class Weigher:
             elif (effect := self.replacement({name: actual}, judgement.sample)) is not None:
                 found[name] = effect
         for sample, group in floats_by_sample.items():
-            if effects := self.changes(group, [partial(own_change, name, sample) for name in group], sample):
+            if effects := self.changes(group, [partial(trial, name, sample) for name in group], sample):
                 found |= zip(group, effects, strict=True)
         return found
 
@@ -89,9 +107,9 @@ class Weigher:
             return None
 
         def effect(number: int) -> Effect:
-            tolerance = session.options.tolerance
             return {
-                name: Tally(*tolerance).add(results.get(name, number), results.get(name, 0)) for name in part.outputs
+                name: self._shift(name, sample, results.get(name, number), results.get(name, 0))
+                for name in part.outputs
             }
 
         effects = [effect(number) for number in range(1, len(results))]
@@ -101,8 +119,22 @@ class Weigher:
 
     def replacement(self, values: Mapping[str, Array], sample: int) -> Effect | None:
         """For integers and changed shapes: the reference run with these tensors replaced whole."""
+        results = self._replaced(values, sample)
+        if results is None:
+            return None
+        outputs = [name for name in results if name in self.reference]
+        return {name: self._shift(name, sample, results[name], self.reference.get(name, sample)) for name in outputs}
+
+    def _replaced(self, values: Mapping[str, Array], sample: int) -> dict[str, Array] | None:
         specs = self.session.model.specs
-        given = {name: value.astype(specs[name].dtype or value.dtype) for name, value in values.items()}
+        given = {
+            name: value.astype(
+                likely_type(self.session.model, name)
+                if is_unquantized_float(value)
+                else specs[name].dtype or value.dtype
+            )
+            for name, value in values.items()
+        }
         try:
             downstream = self._downstream(list(given), sample, given)
             if downstream is None:
@@ -111,8 +143,64 @@ class Weigher:
             results = self.session.experiment(part, self.session.store(inputs))
         except (RunFailure, KeyError):
             return None
-        outputs = [name for name in part.outputs if name in self.reference]
-        return {name: Tally().add(results.get(name), self.reference.get(name, sample)) for name in outputs}
+        return {name: results.get(name) for name in part.outputs}
+
+    def corrections(self, side: JudgedTrace, names: Sequence[str]) -> dict[str, Effect]:
+        """For errors that the reference has too: its outputs against those with the right value put in."""
+        found = {}
+        for name in names:
+            sample = side.judgements[name].sample
+            results = self._replaced({name: side.replay(name, sample).exact(name)}, sample)
+            if results is not None:
+                outputs = [each for each in results if each in self.reference]
+                found[name] = {
+                    each: self._shift(each, sample, self.reference.get(each, sample), results[each]) for each in outputs
+                }
+        return found
+
+    def rerun(self, side: JudgedTrace, own_errors: Sequence[str], decisions: Sequence[str]) -> Store | None:
+        """A sound run on every sample, but with these tensors' own errors and these results as the side had them."""
+        session, model = self.session, self.session.model
+        if not all(name in model.producer for name in (*own_errors, *decisions)):
+            return None
+        whole = [
+            name
+            for name in own_errors
+            if side.judgements[name].reason or not is_unquantized_float(side.observed(name, 0))
+        ]
+        given = list(dict.fromkeys([*decisions, *whole]))
+        nodes = model.behind([name for name in model.outputs if name not in given], given.__contains__)
+        holders = {name: side.stretches[name].store for name in given}
+        holders |= {name: session.inputs for name in (*sources(model, nodes), *model.outputs) if name in session.inputs}
+        types = {name: model.specs[name].dtype or holder.get(name).dtype for name, holder in holders.items()}
+        declared = [declare_tensor(name, types[name], holder.common_shape(name)) for name, holder in holders.items()]
+        try:
+            part = cut(
+                model, nodes, declared, [ValueInfoProto(name=name) for name in model.outputs if name not in holders]
+            )
+            shifted = [name for name in own_errors if name not in given and name in part.producer]
+            injectable = Injectable(part, {name: likely_type(model, name) for name in shifted})
+
+            def feeds(sample: int) -> Iterator[tuple[str, Any]]:
+                values = {name: holder.get(name, sample).astype(types[name]) for name, holder in holders.items()}
+                return injectable.feeds(values, {name: own_change(side, name, sample) for name in shifted})
+
+            inputs = Store.write(session.scratch.new("trials"), map(feeds, session.samples))
+            results = session.experiment(injectable.model, inputs) if part.outputs else inputs
+        except (RunFailure, CannotReplay, KeyError):
+            return None
+        return results.extended({name: holder for name, holder in holders.items() if name in model.outputs})
+
+    def _shift(self, name: str, sample: int, changed: Array, unchanged: Array) -> Shift:
+        shift = Shift(*self.session.options.tolerance)
+        shift.add(changed, unchanged)
+
+        def left_in(run: Trace) -> float:
+            apart = Tally().add(run.get(name, sample), changed) if name in run else None
+            return ratio(apart.error_squares, shift.reference_squares) if apart and apart.finite else math.inf
+
+        shift.left, shift.left_when_marked = left_in(self.shipped), left_in(self.marked)
+        return shift
 
     def _downstream(
         self, tensors: Sequence[str], sample: int, given: Mapping[str, Any]

@@ -3,6 +3,7 @@
 ONNX Runtime's CPU provider skips most FP16 rounding and has no BF16 arithmetic, but it honours explicit Casts.
 """
 
+from collections.abc import Container
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from layerdiff.graph.surgery import Surgery
 from layerdiff.numerics.formats import FP32, TF32
 
 _FIRST_OPSET_WITH_WHERE = 9
+
+Factor = tuple[str, int]  # a product's name, and the position of one of its two factors
 
 
 def emulated(model: Model, precision: Precision | None, folder: Path) -> Model:
@@ -100,8 +103,8 @@ class _RealRounding:
             self.fp32_copies[name] = self._cast(rounded, Precision.FP32, copy)
 
 
-def round_products(model: Model) -> Model:
-    """TF32: the two operands of every product are rounded to eleven bits, by Veltkamp's splitting."""
+def round_products(model: Model, truncated: Container[Factor] = ()) -> Model:
+    """TF32: the two factors of every product are rounded to eleven bits, by Veltkamp's splitting, or truncated."""
     surgery = Surgery(model)
     splitter = surgery.constant("tf32.splitter", np.array(2.0 ** (FP32.bits - TF32.bits) + 1, np.float32))
 
@@ -115,14 +118,21 @@ def round_products(model: Model) -> Model:
             return high
         return step("Where", step("IsNaN", high), value, high)  # a huge value overflows, and so stays as it is
 
-    rounded: dict[str, gs.Tensor] = {}
+    def truncate(value: gs.Tensor) -> gs.Tensor:
+        """Where rounding went outwards, one unit less than that rounds to the neighbour inside."""
+        nearest = split(value)
+        inside = split(step("Mul", nearest, surgery.constant("tf32.less", np.array(1 - TF32.unit, np.float32))))
+        return step("Where", step("Greater", step("Abs", nearest), step("Abs", value)), inside, nearest)
+
+    rounded: dict[tuple[str, bool], gs.Tensor] = {}
     surgery.graph.nodes = []
     for node in model.nodes:
         factors = node.inputs[:2] if node.standard and node.has(Trait.PRODUCT) else []
         for index, name in enumerate(factors):
             if format_of(model, name) is Precision.FP32:
-                if name not in rounded:
-                    rounded[name] = split(surgery.tensor(name))
-                surgery.node(node).inputs[index] = rounded[name]
+                cuts = (node.name, index) in truncated and model.opset >= _FIRST_OPSET_WITH_WHERE
+                if (name, cuts) not in rounded:
+                    rounded[name, cuts] = truncate(surgery.tensor(name)) if cuts else split(surgery.tensor(name))
+                surgery.node(node).inputs[index] = rounded[name, cuts]
         surgery.graph.nodes.append(surgery.node(node))
     return surgery.finish()

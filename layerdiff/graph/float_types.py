@@ -1,6 +1,7 @@
 """Which float format a graph's tensors have, and which nodes could have another."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import onnx
@@ -28,6 +29,25 @@ def format_of(model: Model, name: str) -> Precision | None:
 def narrow_formats(model: Model) -> set[Precision]:
     """The 16-bit formats that the model itself asks for. It reads declarations only, so it is cheap."""
     return {precision for precision in SIXTEEN_BIT if ELEMENT_TYPES[precision] in model.declared_types}
+
+
+def computes_in_fp16(model: Model) -> bool:
+    """Whether some node does more with FP16 values than to cast or move them."""
+    if Precision.FP16 not in narrow_formats(model):
+        return False
+    computing = (node for node in model.nodes if not node.has(Trait.EXACT, Trait.ROUNDS_ONCE))
+    return any(format_of(model, name) is Precision.FP16 for node in computing for name in (*node.reads, *node.writes))
+
+
+def narrow_formats_in(model: Model, nodes: Iterable[Node]) -> frozenset[Precision]:
+    """The 16-bit formats of what these nodes read and write. Where a type is unknown, any that the model has."""
+    declared = narrow_formats(model)
+    if not declared:
+        return frozenset()
+    names = {name for node in nodes for name in (*node.reads, *node.writes)}
+    if any(name not in model.specs or model.specs[name].dtype is None for name in names):
+        return frozenset(declared)
+    return frozenset(each for each in declared if any(format_of(model, name) is each for name in names))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from layerdiff.graph.operators import Trait
 from layerdiff.graph.round_trip import lazy_constant
 from layerdiff.graph.surgery import Surgery
 from layerdiff.graph.weights import WeightFile
-from layerdiff.numerics.formats import DTYPES, FORMATS, Array, round_to
+from layerdiff.numerics.formats import DTYPES, FORMATS, Array, Mode, round_to
 
 
 def retype(model: Model, precision: Precision, scratch: Path, keep: Collection[str] = ()) -> Model:
@@ -31,7 +31,7 @@ def retype(model: Model, precision: Precision, scratch: Path, keep: Collection[s
 
 def _rounded(values: Array, precision: Precision, name: str = "") -> TensorProto:
     """Constants past the format's range stop at its largest value, as in TensorRT: a mask stays a mask."""
-    rounded = round_to(values, FORMATS[precision], "clamp")
+    rounded = round_to(values, FORMATS[precision], Mode.CLAMP)
     return numpy_helper.from_array(rounded.astype(DTYPES.get(precision, np.dtype(np.float32))), name)
 
 

@@ -5,19 +5,22 @@ import numpy as np
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
-from layerdiff.judge.arithmetic import Explanation
+from layerdiff.judge.case import Case
 from layerdiff.judge.judgement import Judgement, Reason, Status, Why
-from layerdiff.numerics.fit import fit
+from layerdiff.numerics.fit import Allowance, fit
 from layerdiff.numerics.formats import FP16, is_unquantized_float, widen
 from layerdiff.numerics.quantize import INT8_LIMIT, grid_step, symmetric
 from layerdiff.numerics.stats import rms
 
+# These allowances are deviations and not bounds, and calibration has been seen on written examples only.
+_MARGIN = 2
 
-def judge_calibrated(explanation: Explanation, fault: Judgement) -> Judgement:
+
+def judge_calibrated(case: Case, fault: Judgement) -> Judgement:
     """Replay with the inputs on their grids and the weights on theirs, and allow the result one step."""
-    replay, name, scales = explanation.replay, explanation.name, explanation.assumed.scales
-    actual = explanation.actual
-    if actual.shape != explanation.exact.shape:
+    replay, name, scales = case.replay, case.name, case.assumed.scales
+    actual = case.actual
+    if actual.shape != case.exact.shape:
         return fault
     unknown = Judgement(Status.UNJUDGED, Reason(Why.UNKNOWN_SCALES), coarse=True)
     if len(replay.stretch.working) > 1 and not scales:
@@ -38,19 +41,19 @@ def judge_calibrated(explanation: Explanation, fault: Judgement) -> Judgement:
 
     variant = widen(as_array(replay.with_operands(quantized)[name]))
     # The weights' scales are the builder's secret, so their rounding counts as noise, at its coarsest: per tensor.
-    noise = rms(variant - explanation.exact) if guessed or not replay.single else 0.0
-    allowance = FP16.unit * 4 * explanation.spread + noise
+    noise = rms(variant - case.exact) if guessed or not replay.single else 0.0
+    allowance = FP16.unit * 4 * case.spread + noise
     for product in (each for each in replay.stretch.nodes if each.has(Trait.PRODUCT)):
         weights = replay.model.value(product.inputs[1])
         if weights is not None and weights.size:
             share = np.abs(weights).max() / INT8_LIMIT / np.sqrt(12) / (rms(widen(weights)) or 1)
-            allowance = allowance + share * (explanation.spread + rms(explanation.exact))
+            allowance = allowance + share * (case.spread + rms(case.exact))
     step = grid_step(actual) or scales.get(name, 0.0)
-    for exact in (variant, explanation.exact):
+    for exact in (variant, case.exact):
         bounded = np.clip(exact, -(INT8_LIMIT + 1) * step, INT8_LIMIT * step) if step else exact
-        if any(fit(actual - each, allowance + step / 2).holds for each in (bounded, exact)):
+        if any(fit(actual - each, Allowance(_MARGIN * (allowance + step / 2))).holds for each in (bounded, exact)):
             fault.status, fault.arithmetic, fault.proven = Status.SOUND, Precision.INT8, bool(step)
-            fault.steps = float(np.abs(explanation.error).max() / step) if step else None
+            fault.steps = float(np.abs(case.error).max() / step) if step else None
             return fault
     # Calibration clips on purpose, so an input whose scale is unknown may have lost any amount.
     return unknown if guessed else fault

@@ -6,20 +6,27 @@ import numpy as np
 
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store, as_array
-from layerdiff.graph.model import subgraphs
+from layerdiff.graph.model import Model, subgraphs
 from layerdiff.graph.operators import Trait
-from layerdiff.judge.arithmetic import Explanation
+from layerdiff.judge.arithmetic import judge_float
 from layerdiff.judge.calibrated import judge_calibrated
+from layerdiff.judge.case import Case
 from layerdiff.judge.discrete import judge_discrete
 from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.judge.integers import SATURATED, bias_step, unsigned_weights
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
 from layerdiff.judge.replay import Replay
-from layerdiff.judge.stretch import Stretch
-from layerdiff.numerics.formats import Array, coarsest, is_unquantized_float
+from layerdiff.judge.stretch import LONG_STRETCH, Stretch
+from layerdiff.numerics.formats import FP32, Array, coarsest, is_unquantized_float, round_to, storage
 from layerdiff.numerics.stats import gap, squares
 
-_RECOMPUTED_DEPTH = 3  # cheap nodes to look back through for a sum
+# Nodes that compute, to look back through. A rotary embedding is two products and their sum, and may be scaled.
+_RECOMPUTED_DEPTH = 3
+_LARGEST_RECOMPUTED = 0.5  # own error; a sum that cancels further has no digit left, and is not worth three replays
+_OTHER_COPY = 2  # times the returned copy's error; the other may round each term where this one rounds only the sum
+_FEWEST_TO_COMPARE = 16  # elements; with fewer, one copy may be nearly exact by luck
+_BORDERLINE = 2  # times its limit; a long stretch's allowance comes from two draws of noise, and may be that far out
+TWICE = "an operand computed twice"
 
 
 def judge_stretch(evaluator: Evaluator, stretch: Stretch, inputs: Store, assumed: Assumptions) -> dict[str, Judgement]:
@@ -47,11 +54,19 @@ def judge_sample(
                     or _as_recomputed(replay, inputs, sample, assumed, judgements[name])
                     or judgements[name]
                 )
+            if len(stretch.working) >= LONG_STRETCH and not replay.single:
+                judgements = {name: _unless_borderline(each) for name, each in judgements.items()}
         except CannotReplay as error:
             judgements = {name: Judgement(Status.UNJUDGED, error.reason) for name in stretch.targets}
     for judgement in judgements.values():
         judgement.sample = sample
     return judgements
+
+
+def _unless_borderline(judgement: Judgement) -> Judgement:
+    if judgement.status is Status.FAULT and 0 < judgement.excess <= _BORDERLINE:
+        return replace(judgement, status=Status.UNJUDGED, reason=Reason(Why.BORDERLINE))
+    return judgement
 
 
 def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assumptions) -> Judgement | None:
@@ -77,28 +92,58 @@ def _as_recomputed(
 ) -> Judgement | None:
     """A compiler may compute a cheap operand twice, to return it and to use it, and round the two differently.
 
-    That shows only where a sum behind it cancelled. The node is then judged from the terms of that sum.
+    The node is then judged from further up, from ever further until it is sound.
     """
     model, stretch, name = replay.model, replay.stretch, replay.stretch.targets[0]
-    twice, front = set[str](), stretch.sources
-    for _ in range(_RECOMPUTED_DEPTH if assumed.recomputes and not fault.reason else 0):
-        cheap = [
-            model.producer[each] for each in front if each in model.producer and model.producer[each].has(Trait.CHEAP)
-        ]
-        twice.update(each for node in cheap for each in node.writes)
-        front = [each for node in cheap if not node.has(Trait.SUM) for each in node.reads]
-    if not any(model.producer[each].has(Trait.SUM) for each in twice):
+    if not assumed.recomputes or fault.reason or not (fault.own_error or 0) < _LARGEST_RECOMPUTED:
         return None
-    longer = Stretch.of(model, [name], stretch.store, {*inputs.names, *stretch.store.names} - twice)
-    if any(not node.has(Trait.CHEAP) for node in longer.working if node not in stretch.nodes):
-        return None
-    try:
-        again = Replay(replay.evaluator, longer, inputs, sample)
-    except CannotReplay:
-        return None
-    judgement = _against(again, name, stretch.store.get(name, sample), replace(assumed, presumed=()), again.exact(name))
-    judgement.error_squares, judgement.proven = fault.error_squares, False
-    return judgement if judgement.status == Status.SOUND and not judgement.event else None
+    known, front = {*inputs.names, *stretch.store.names}, stretch.sources
+    for _ in range(_RECOMPUTED_DEPTH):
+        twice, front = _cheap_step_up(model, front)
+        if not twice:
+            return None
+        known -= twice
+        longer = Stretch.of(model, [name], stretch.store, known)
+        if not all(node.has(Trait.CHEAP, Trait.EXACT) for node in longer.working if node not in stretch.nodes):
+            return None
+        try:
+            again = Replay(replay.evaluator, longer, inputs, sample)
+        except CannotReplay:
+            return None
+        actual = stretch.store.get(name, sample)
+        judgement = _against(again, name, actual, replace(assumed, presumed=()), again.exact(name))
+        renamed = [replace(each, hypothesis=f"{each.hypothesis}, {TWICE}") for each in judgement.attempts[-1:]]
+        # Two honest copies differ by a rounding of their terms. A fault is still there against either one.
+        if judgement.status is Status.SOUND and not judgement.breaks_values and _as_near(replay, again, actual):
+            attempts = (*fault.attempts, *renamed)
+            return replace(judgement, error_squares=fault.error_squares, proven=False, attempts=attempts)
+    return None
+
+
+def _cheap_step_up(model: Model, front: list[str]) -> tuple[set[str], list[str]]:
+    """The tensors from these up to the nearest cheap arithmetic, through what only moves values; and its operands."""
+    passed, above, pending = set[str](), [], list(front)
+    while pending:
+        node = model.producer.get(name := pending.pop())
+        if node is None or name in passed or name in model.static or not node.has(Trait.CHEAP, Trait.EXACT):
+            continue
+        passed.add(name)
+        if node.has(Trait.EXACT):
+            pending += node.reads
+        else:
+            above += node.reads
+    return (passed, above) if above else (set(), [])
+
+
+def _as_near(replay: Replay, again: Replay, actual: Array) -> bool:
+    """Whether the result is about as near to the right value as the returned operands would have made it."""
+    name = replay.stretch.targets[0]
+    right = again.exact(name)
+    if not is_unquantized_float(right):
+        return True
+    error, by_returned = squares(gap(actual, right)), squares(gap(replay.exact(name), right))
+    own_rounding = squares(gap(round_to(right, next(iter(storage(actual)), FP32)), right))
+    return error <= _OTHER_COPY**2 * (by_returned + own_rounding) or actual.size < _FEWEST_TO_COMPARE
 
 
 def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exact: Array) -> Judgement:
@@ -115,18 +160,16 @@ def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exa
         return judge_discrete(replay, name, actual, assumed, exact)
     if node.op == "TopK" and not node.attributes.get("sorted", 1):
         actual, exact = (np.sort(x, node.attributes.get("axis", -1)) for x in (actual, exact))
-    explanation = Explanation(
-        replay, name, actual if is_unquantized_float(actual) else actual.astype(np.float32), assumed, exact
-    )
-    judgement = explanation.judge()
+    case = Case(replay, name, actual if is_unquantized_float(actual) else actual.astype(np.float32), assumed, exact)
+    judgement = judge_float(case)
     if judgement.status == Status.FAULT and Precision.INT8 in assumed.formats:
-        return judge_calibrated(explanation, judgement)
+        return judge_calibrated(case, judgement)
     if node.op == "DequantizeLinear":
-        _count_steps(replay, explanation, judgement)
+        _count_steps(replay, case, judgement)
     return judgement
 
 
-def _count_steps(replay: Replay, explanation: Explanation, judgement: Judgement) -> None:
+def _count_steps(replay: Replay, case: Case, judgement: Judgement) -> None:
     node = replay.stretch.last
     codes, scale = replay.values[node.inputs[0]], np.abs(replay.values[node.inputs[1]].astype(np.float64))
     judgement.arithmetic = None
@@ -135,9 +178,7 @@ def _count_steps(replay: Replay, explanation: Explanation, judgement: Judgement)
         return
     if scale.size > 1 and scale.ndim == 1 and codes.ndim > 1:
         scale = scale.reshape([-1] + [1] * (codes.ndim - 1 - node.attributes.get("axis", 1) % codes.ndim))
-    judgement.steps = float(
-        np.max(np.abs(explanation.error) / (scale.max() if node.attributes.get("block_size") else scale))
-    )
+    judgement.steps = float(np.max(np.abs(case.error) / (scale.max() if node.attributes.get("block_size") else scale)))
     if judgement.status == Status.SOUND and judgement.steps > 0.5:
         judgement.coarse, judgement.detail = True, "near-tie"
 
@@ -183,7 +224,7 @@ def _agrees(source: str, replay: Replay, name: str, actual: Array, assumed: Assu
         return None
     other, exact = as_array(results[node.outputs.index(name)]), replay.exact(name)
     comparable = is_unquantized_float(other) and other.shape == exact.shape and replay.source != "runtime"
-    if comparable and Explanation(replay, name, other, Assumptions()).judge().status == Status.SOUND:
+    if comparable and not judge_float(Case(replay, name, other, Assumptions(gpu=False))).coarse:
         return False  # it is the replay again, within FP32 rounding
     return _against(replay, name, actual, assumed, other).status == Status.SOUND
 
@@ -196,7 +237,7 @@ def _hangs_on_a_ranking(replay: Replay, assumed: Assumptions) -> bool:
     )
     if not any(node.has(Trait.SELECTS) and not after.isdisjoint(node.writes) for node in stretch.nodes):
         return False
-    return replay.noise(coarsest((*assumed.formats, *assumed.presumed[:1])), 8).flipped
+    return replay.noise(coarsest((*assumed.formats_of(stretch), *assumed.presumed[:1])), 8).flipped
 
 
 def _only_where_inputs_are_broken(replay: Replay, name: str, actual: Array, assumed: Assumptions) -> bool:

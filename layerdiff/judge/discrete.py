@@ -8,12 +8,24 @@ from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.judgement import Assumptions, Event, Judgement, Status
-from layerdiff.judge.replay import Replay, decides
-from layerdiff.numerics.formats import BF16, FP16, FP32, Array, Format, coarsest, is_unquantized_float, whole, widen
+from layerdiff.judge.replay import Replay, Rounding, decides
+from layerdiff.numerics.formats import (
+    BF16,
+    FP16,
+    Array,
+    Format,
+    coarsest,
+    half_step,
+    is_unquantized_float,
+    whole,
+    widen,
+)
 from layerdiff.numerics.ops import decisions
 from layerdiff.numerics.ops.base import FP32_UNIT
 from layerdiff.numerics.stats import Tally, gap
 
+_TAILS = 4  # times what a few replays moved an operand by, since every element has to stay within it
+_TIES = 8  # times harder that a decision further up is pushed, since the replays flip only the nearest ties
 _TIE_SHARE = 0.05  # of a fused quantized operator's results, whose float values cannot be seen
 
 
@@ -31,13 +43,14 @@ def judge_discrete(
     if not tally.outside:
         return judgement
     judgement.coarse = True
-    narrow = [fmt for fmt in (FP16, BF16) if fmt.name in assumed.formats]
-    for fmt in narrow:
-        variant = as_array(replay.variant(fmt)[name])
-        if replay.whole_numbers_lost and np.array_equal(variant, actual) and actual.shape == exact.shape:
+    formats = assumed.formats_of(replay.stretch)
+    for fmt in (each for each in (FP16, BF16) if each.name in formats):
+        variant = replay.variant(Rounding(fmt))
+        reproduced = actual.shape == exact.shape and np.array_equal(as_array(variant.values[name]), actual)
+        if variant.whole_numbers_lost and reproduced:
             judgement.arithmetic, judgement.event, judgement.lost = fmt.name, Event.WHOLE_NUMBERS, actual != exact
             return judgement
-    fmt = coarsest(assumed.formats if replay.single else (*assumed.formats, *assumed.presumed[:1]))
+    fmt = coarsest(formats if replay.single else (*formats, *assumed.presumed[:1]))
     if _within_margins(replay, name, actual, exact, fmt, assumed):
         judgement.detail = "near-tie"
     else:
@@ -50,11 +63,15 @@ def _slack(replay: Replay, name: str, fmt: Format, assumed: Assumptions) -> Arra
     value = replay.values[name]
     if not is_unquantized_float(value):
         return np.zeros(())
-    relative = 2 * fmt.unit if fmt in (FP16, BF16) else assumed.resolution
-    if "Quant" in replay.stretch.last.op:  # x * (1 / scale) is not x / scale
-        relative += 2 * FP32_UNIT
-    slack = np.zeros(value.shape) if whole(value) else relative * np.nan_to_num(np.abs(widen(value)), posinf=0)
-    return slack if replay.single else slack + 4 * replay.noise(fmt).allowance(name)
+    quantizes, size = replay.stretch.last.has(Trait.QUANTIZED), np.nan_to_num(np.abs(widen(value)), posinf=0)
+    slack = assumed.resolution * size
+    if quantizes:  # x * (1 / scale) is not x / scale, and either is rounded before it is made whole
+        slack = slack + (2 * FP32_UNIT + (2 * fmt.unit if fmt in (FP16, BF16) else 0)) * size
+    elif fmt in (FP16, BF16):  # it was rounded for this node, or for the one who looked
+        slack = slack + half_step(value, fmt)
+    if whole(value):
+        slack = np.zeros(value.shape)
+    return slack if replay.single else slack + _TAILS * replay.slack(name, fmt)
 
 
 def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt: Format, assumed: Assumptions) -> bool:
@@ -62,12 +79,12 @@ def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt:
     if not decides(node):
         if replay.single or actual.shape != exact.shape or exact.dtype.kind in "USc":
             return False
-        moved = replay.noise(fmt, 8).moved[name]
+        moved = replay.noise(fmt, _TIES).moved[name]
         return bool((np.abs(gap(actual, exact)) <= moved).all())
     call = replay.evaluator.call(node, replay.values)
     slack = [_slack(replay, each, fmt, assumed) if each else np.zeros(()) for each in node.inputs]
     if node.op == "NonMaxSuppression":
-        return decisions.suppression_holds(call, [each + FP32.unit for each in slack], actual)
+        return decisions.suppression_holds(call, slack, actual, fmt.unit if fmt in (FP16, BF16) else FP32_UNIT)
     if actual.shape != exact.shape:
         return False
     if node.has(Trait.RANKS):

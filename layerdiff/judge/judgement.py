@@ -1,11 +1,13 @@
 """What the replay concludes about one tensor, and what it may assume on the way."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from layerdiff.core.report import Attempt
 from layerdiff.core.vocabulary import Precision
+from layerdiff.judge.stretch import Stretch
 from layerdiff.numerics.formats import COARSENESS, Array
 from layerdiff.numerics.stats import ratio
 
@@ -14,9 +16,10 @@ class Status(Enum):
     """What became of a tensor before the judge. The higher the value, the graver."""
 
     SOUND = 0  # some honest arithmetic explains it
-    UNJUDGED = 1
-    DISPUTED = 2  # the evaluators disagree on what is right
-    FAULT = 3
+    CLEARED = 1  # none does, but the witnesses show that this comes of looking
+    UNJUDGED = 2
+    DISPUTED = 3  # the evaluators disagree on what is right
+    FAULT = 4  # a suspect, until the witnesses have been heard
 
 
 class Event(Enum):
@@ -36,6 +39,7 @@ class Why(Enum):
     UNKNOWN_SCALES = auto()  # of a calibrated engine
     COMPLEX = auto()
     UNSEEN_TIE = auto()
+    BORDERLINE = auto()  # a long stretch just past its allowance, which is itself an estimate
     BROKEN_INPUTS = auto()  # they hold NaN or infinities
     EVALUATORS_DISAGREE = auto()
     # These two are faults.
@@ -60,9 +64,15 @@ class Assumptions:
     presumed: tuple[Precision, ...] = ()  # neither shown nor ruled out
     gpu: bool = True
     recomputes: bool = True  # an operand may have been computed twice: to be returned, and inside its reader
+    fuses: bool = True  # a reader may get an operand before it is rounded, and a sum may be held in a narrow format
     resolution: float = 0.0  # relative error of the values as they were written down
     is_evaluator: bool = False  # the side has the kernels of the judge's own runtime, whose consent is worth nothing
     scales: Mapping[str, float] = field(default_factory=dict)  # of a calibrated INT8 engine's tensors
+    # The 16-bit formats that a graph's own types give to these nodes, and to no others.
+    typed: Callable[[Stretch], frozenset[Precision]] = field(default=lambda _: frozenset(), compare=False)
+
+    def formats_of(self, stretch: Stretch) -> frozenset[Precision]:
+        return self.formats | self.typed(stretch)
 
 
 @dataclass
@@ -81,6 +91,9 @@ class Judgement:
     event: Event | None = None
     lost: Array | None = None  # the elements of that event
     excess: float = 0.0  # a fault's size, in limits of the most lenient arithmetic
+    breach: int | None = None  # the flat index of the element that is furthest past that arithmetic's allowance
+    attempts: tuple[Attempt, ...] = ()  # the hypotheses that were tried; none if the result is plainly exact
+    truncated: tuple[int, ...] = ()  # the positions of the factors that TF32 truncated
     steps: float | None = None
     error_squares: float = 0.0
     value_squares: float = 0.0

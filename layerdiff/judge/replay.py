@@ -14,11 +14,27 @@ from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.judge.integers import with_integer_bias
 from layerdiff.judge.judgement import Reason, Why
 from layerdiff.judge.stretch import Stretch
-from layerdiff.numerics.formats import FP16, FP32, TF32, Array, Format, is_unquantized_float, round_to, whole, widen
-from layerdiff.numerics.ops.base import FP32_UNIT, Computed
+from layerdiff.numerics.formats import (
+    CONVERTED_SIZES,
+    FP32,
+    TF32,
+    Array,
+    Format,
+    Mode,
+    is_unquantized_float,
+    past_whole_numbers,
+    round_to,
+    storage,
+    whole,
+    widen,
+)
+from layerdiff.numerics.ops.base import FP32_UNIT, Computed, summing
+from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import gap, rms
 
 _WHOLE_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQ"}  # bool and the integers
+_MODE_NAMES = {Mode.EVEN: "rounded to even", Mode.AWAY: "rounded", Mode.ZERO: "truncated", Mode.CLAMP: "clamped"}
+_VARIANTS_KEPT = 3
 _PAIRS = 2  # of opposite trials, so that a near-tie flips in one of the two
 _PROBE = 2.0**-14  # large against the FP32 rounding of the evaluator, small enough to act linearly
 
@@ -39,15 +55,49 @@ def decides(node: Node) -> bool:
     )
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """How a replay rounds operands: the first of each node, the others, and the constants if they differ."""
+
+    format: Format
+    first: Mode = Mode.EVEN
+    others: Mode = Mode.EVEN
+    constants: Mode | None = None
+
+    @property
+    def only_factors(self) -> bool:
+        """TF32 touches the two factors of a product, and nothing else."""
+        return self.format is TF32
+
+    @property
+    def truncates(self) -> bool:
+        return Mode.ZERO in (self.first, self.others)
+
+    @property
+    def name(self) -> str:
+        if self.constants:
+            return "weights held within {:.0e} and {:,.0f}".format(*CONVERTED_SIZES[self.constants])
+        if self.first is self.others:
+            return f"operands {_MODE_NAMES[self.first]}"
+        return f"data {_MODE_NAMES[self.first]}, weights {_MODE_NAMES[self.others]}"
+
+
+@dataclass
+class Variant:
+    """A replay with rounded operands, and what that rounding met."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    range_left: bool = False
+    whole_numbers_lost: bool = False
+    extreme_constants: bool = False  # some converter would have moved one
+
+
 @dataclass
 class Noise:
     """How far honest rounding moved each tensor of interest in a few trials."""
 
     moved: dict[str, Array] = field(default_factory=dict)
     flipped: bool = False  # some decision came out differently
-
-    def allowance(self, name: str) -> Array:
-        return self.moved[name] + rms(self.moved[name])
 
 
 class Replay:
@@ -61,7 +111,8 @@ class Replay:
         self.feeds = {name: self._observed(name, inputs, sample) for name in stretch.sources}
         self.values: dict[str, Any] = {}  # the last node's inputs and outputs
         self.single = True  # only the last node can round
-        self.whole_numbers_lost = self.range_left = False  # by the last variant
+        self._inputs, self._sample = inputs, sample
+        self._variants: dict[Rounding, Variant] = {}
         self.decided: dict[int, list[Any]] = {}  # the exact results of the decisions before the last node
         self._noise: dict[tuple[str, float], Noise] = {}
         self.values = self._walk(self._exactly)
@@ -113,34 +164,61 @@ class Replay:
     def with_operands(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
         return self._walk(lambda node, operands: self.evaluator.compute(node, change(operands))[0].values)
 
-    def variant(self, fmt: Format, data: str = "even", weights: str | None = None) -> dict[str, Any]:
-        """With operands rounded as `fmt` rounds them: in TF32, only the two factors of a product."""
-        self.whole_numbers_lost = self.range_left = False
+    def may_read_otherwise(self, fmt: Format, fuses: bool) -> bool:
+        """Whether the last node can have read other values than those that were seen, by a rounding to `fmt`.
 
-        def step(node: Node, operands: dict[str, Any]) -> list[Any]:
-            names = (node.inputs[:2] if node.has(Trait.PRODUCT) else []) if fmt is TF32 else list(operands)
-            if fmt is not TF32 and (node.op in ("Resize", "Upsample") or node.has(Trait.QUANTIZED)):
-                names = names[:1]  # scales stay exact
-            if node.op == "Gather":
-                return [
-                    self._rounded(self.evaluator.compute(node, operands)[0].values[0], fmt if names else FP32, data)
-                ]
-            for position, name in enumerate(names):
-                operands[name] = self._rounded(operands[name], fmt, weights if position and weights else data)
-            return self.evaluator.compute(node, operands)[0].values
+        An operand may be rounded for it, or, on a side that `fuses`, reach it unrounded.
+        """
+        floats = [name for name in self.stretch.last.reads if is_unquantized_float(self.values[name])]
+        if not self.single or (fuses and any(self._was_rounded(name, fmt) for name in floats)):
+            return True
+        return any(fmt not in storage(self.values[name]) for name in floats)
 
-        return self._walk(step)
+    def _was_rounded(self, name: str, fmt: Format) -> bool:
+        """False only for an input that the format holds, and for what is picked from one."""
+        while (node := self.model.producer.get(name)) is not None:
+            if len(node.reads) != 1 or not (node.has(Trait.EXACT, Trait.CLAMPS) or node.op == "Cast"):
+                return True
+            [name] = node.reads
+        value = self._inputs.get(name, self._sample) if name in self._inputs else None
+        return not is_unquantized_float(value) or fmt not in storage(as_array(value))
 
-    def _rounded(self, value: Any, fmt: Format, mode: str) -> Any:
-        if not is_unquantized_float(value):
-            return value
-        rounded = round_to(value, fmt, mode)
-        if fmt is not TF32 and value.size:
-            largest = np.abs(value[np.isfinite(value)]).max(initial=0)
-            self.range_left |= bool(largest > fmt.largest)
-            if 2.0**fmt.bits < largest < 2.0**53 and whole(value) and not np.array_equal(rounded, value):
-                self.whole_numbers_lost = True
-        return rounded
+    def variant(self, rounding: Rounding) -> Variant:
+        """Only the latest few are kept, since each is as large as the result."""
+        if rounding not in self._variants:
+            self._variants = dict(list(self._variants.items())[-_VARIANTS_KEPT + 1 :])
+            variant = Variant()
+            values = self._walk(lambda node, operands: self._with_rounded(node, operands, rounding, variant))
+            variant.values = {name: values[name] for name in self.stretch.last.writes}
+            self._variants[rounding] = variant
+        return self._variants[rounding]
+
+    def _with_rounded(self, node: Node, operands: dict[str, Any], rounding: Rounding, variant: Variant) -> list[Any]:
+        def rounded(name: str, value: Any, mode: Mode) -> Any:
+            constant = name in self.model.static
+            if not is_unquantized_float(value):
+                return value
+            result = round_to(value, rounding.format, rounding.constants if constant and rounding.constants else mode)
+            if not rounding.only_factors:
+                _note_losses(variant, value, result, rounding.format, constant=constant)
+            return result
+
+        if rounding.only_factors:
+            names = node.inputs[:2] if node.has(Trait.PRODUCT) else []
+        elif node.op == "Gather":  # only the rows that it picks, of a table that may be huge
+            return [rounded(node.inputs[0], self.evaluator.compute(node, operands)[0].values[0], rounding.first)]
+        elif node.op in ("Resize", "Upsample") or node.has(Trait.QUANTIZED):
+            names = node.inputs[:1]  # scales stay exact
+        else:
+            names = list(operands)
+        for position, name in enumerate(names):
+            operands[name] = rounded(name, operands[name], rounding.others if position else rounding.first)
+        return self.evaluator.compute(node, operands)[0].values
+
+    def slack(self, name: str, fmt: Format) -> Array:
+        """How far rounding in the stretch may move each element of one of the last node's operands."""
+        moved = self.noise(fmt).moved[name]
+        return moved + among_peers(moved, widen(self.values[name]))[0]
 
     def noise(self, fmt: Format, boost: float = 1.0) -> Noise:
         """Push every result, and every operand of a decision, by what rounding in `fmt` may cost it."""
@@ -216,9 +294,15 @@ class Replay:
         return results
 
 
-def summing(terms: int, fmt: Format) -> float:
-    """What a typical sum of this length adds to one rounding. Only FP16 and FP32 are usual as accumulators."""
-    return 1 + float(np.sqrt(terms)) / (8 if fmt is FP32 else 16) if fmt in (FP32, FP16) and terms > 1 else 1.0
+def _note_losses(variant: Variant, value: Array, rounded: Array, fmt: Format, *, constant: bool) -> None:
+    sizes = np.abs(widen(value[np.isfinite(value)]))
+    largest = sizes.max(initial=0)
+    variant.range_left |= bool(largest > fmt.largest)
+    if largest > 2.0**fmt.bits and past_whole_numbers(widen(value), fmt):
+        variant.whole_numbers_lost |= not np.array_equal(rounded, value)
+    if constant:
+        least, greatest = CONVERTED_SIZES[Mode.CAUTIOUS_CONVERTER]
+        variant.extreme_constants |= bool(largest > greatest or ((sizes > 0) & (sizes < least)).any())
 
 
 def _signs(random: np.random.Generator, shape: tuple[int, ...]) -> Array:

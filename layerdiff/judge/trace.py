@@ -1,6 +1,7 @@
 """Judging everything that was observed of one side."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,15 +16,16 @@ from layerdiff.data.trace import Trace
 from layerdiff.graph import weights
 from layerdiff.graph.model import Model, Node
 from layerdiff.judge.decide import judge_sample, judge_stretch
-from layerdiff.judge.evaluate import Evaluator
+from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.judge.judgement import Assumptions, Judgement, Status
+from layerdiff.judge.readers import Readers
 from layerdiff.judge.replay import Replay, multiplies
 from layerdiff.judge.stretch import Stretch
 from layerdiff.numerics import parallel
 from layerdiff.numerics.formats import Array
+from layerdiff.numerics.stats import distance
 
 _COPIES = 10  # of a stretch's tensors, in their own size, that judging it holds at once
-_LONGEST_MISMATCH = 4  # nodes in a row whose names a converter may have moved along
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class JudgedTrace:
     assumed: Assumptions
     stretches: Mapping[str, Stretch]
     judgements: Mapping[str, Judgement]
-    mismatched: Sequence[str]  # observed under a name that means something else in the model, and left out
+    mismatched: Sequence[str]  # not what their readers read, or under a name that means another tensor; left out
 
     @property
     def model(self) -> Model:
@@ -77,6 +79,12 @@ class JudgedTrace:
         """One sample's judgement, with its lost elements."""
         return judge_sample(self.evaluator, self.stretches[name], self.inputs, self.assumed, sample)[name]
 
+    def error_without(self, name: str, left_out: Collection[str]) -> float:
+        """This tensor's own error if these others are computed again, and not taken as returned. NaN if unknown."""
+        store = self.stretches[name].store
+        stretch = Stretch.of(self.model, [name], store, _Known(self.inputs, store, {*left_out, *self.mismatched}))
+        return _own_error(self.evaluator, stretch, self.inputs, name, self.judgements[name].sample)
+
     def in_build(self, name: str, store: Store, left_out: Collection[str] = ()) -> Judgement:
         """The judgement of this tensor in another build on the same inputs, from what that build returned."""
         known = _Known(self.inputs, store, {*left_out, *self.mismatched})
@@ -87,7 +95,8 @@ class JudgedTrace:
 class TraceJudge:
     """Judges a side's tensors as they are observed, and learns from each which arithmetic to expect of the others.
 
-    `may_presume` is for a side that may have used any format, for all that its settings say.
+    `may_presume` is for a side that may have used any format, for all that its settings say. `misleading` names
+    are known to mean other tensors on that side.
     """
 
     def __init__(
@@ -100,12 +109,13 @@ class TraceJudge:
         memory: int,
         progress: Progress = silent,
         activity: str = "",
+        misleading: Collection[str] = (),
     ) -> None:
         self._evaluator, self._model, self._inputs, self._assumed = evaluator, evaluator.model, inputs, assumed
         self._may_presume, self._memory, self._progress, self._activity = may_presume, memory, progress, activity
         self._stretches: dict[str, Stretch] = {}
         self._judgements: dict[str, Judgement] = {}
-        self._mismatched: list[str] = []
+        self._mismatched = list(misleading)
 
     def result(self) -> JudgedTrace:
         """As things stand now. Later judging does not change it."""
@@ -139,17 +149,17 @@ class TraceJudge:
         return list({id(self._stretches[name]): self._stretches[name] for name in names}.values())
 
     def _judge(self, stretches: Sequence[Stretch]) -> None:
-        self._adopt(stretches, self._judged(stretches))
+        self._adopt(stretches, self._judged(stretches, self._assumed))
 
     def _adopt(self, stretches: Sequence[Stretch], results: Sequence[dict[str, Judgement]]) -> None:
         for stretch, judgements in zip(stretches, results, strict=True):
             self._stretches |= dict.fromkeys(stretch.targets, stretch)
             self._judgements |= judgements
 
-    def _judged(self, stretches: Sequence[Stretch]) -> list[dict[str, Judgement]]:
+    def _judged(self, stretches: Sequence[Stretch], assumed: Assumptions) -> list[dict[str, Judgement]]:
         return parallel.each(
             stretches,
-            lambda stretch: judge_stretch(self._evaluator, stretch, self._inputs, self._assumed),
+            lambda stretch: judge_stretch(self._evaluator, stretch, self._inputs, assumed),
             self._cost,
             self._memory,
             self._progress,
@@ -164,7 +174,9 @@ class TraceJudge:
         return _COPIES * (observed + max((weights.nbytes(initializers[name]) for name in read), default=0))
 
     def _learn(self) -> Assumptions:
-        shown = {each.arithmetic for each in self._judgements.values() if each.proven and each.arithmetic}
+        """A node whose own types ask for a format says nothing about the others."""
+        proven = {name: each.arithmetic for name, each in self._judgements.items() if each.proven and each.arithmetic}
+        shown = {fmt for name, fmt in proven.items() if fmt not in self._assumed.typed(self._stretches[name])}
         formats = self._assumed.formats | shown
         presumed: tuple[Precision, ...] = ()
         if self._may_presume and not self._saw_a_product_in_fp32():
@@ -177,41 +189,36 @@ class TraceJudge:
             for name, judgement in self._judgements.items()
         )
 
-    def _has_status(self, name: str, status: Status) -> bool:
-        return name in self._judgements and self._judgements[name].status is status
-
     def _drop_mismatched(self) -> None:
-        """A wrong tensor whose readers are wrong by just the opposite is no fault: it is not what they read.
-
-        Converters reuse names, as when a Conv keeps its own after a BatchNormalization is folded into it.
-        """
-        faulty = [name for name in self._judgements if self._has_status(name, Status.FAULT)]
-        if not faulty:
+        """A wrong tensor whose readers are wrong by just the opposite is no fault: it is not what they read."""
+        suspects = [name for name, judgement in self._judgements.items() if judgement.status is Status.FAULT]
+        if not suspects:
             return
-        readers: dict[str, list[Stretch]] = defaultdict(list)
-        for stretch in self._distinct(self._stretches):
-            for name in stretch.sources:
-                readers[name].append(stretch)
-        for first in sorted(faulty, key=lambda name: self._model.producer[name].index):
-            read = [name for stretch in readers[first] for name in stretch.targets if name in self._judgements]
-            if self._has_status(first, Status.FAULT) and not all(self._has_status(name, Status.SOUND) for name in read):
-                self._judge_across(first, readers)
-
-    def _judge_across(self, first: str, readers: Mapping[str, list[Stretch]]) -> None:
-        """Leave out this tensor, and ever more after it, until the readers are sound from further up."""
-        dropped = [first]
-        for _ in range(_LONGEST_MISMATCH):
-            if any(name in self._model.outputs for name in dropped):
-                return
-            following = {id(each): each for name in dropped for each in readers[name] if each.targets[0] not in dropped}
-            joined = [self._stretch(each.targets, each.store, dropped) for each in following.values()]
-            results = self._judged(joined)
-            failing = [name for result in results for name, each in result.items() if each.status is not Status.SOUND]
-            if joined and not failing:
-                self._mismatched += dropped
-                for name in dropped:
+        # To set evidence aside, a format must have been shown. One that is merely not ruled out excuses anything.
+        strictly = dataclasses.replace(self._assumed, presumed=())
+        readers = Readers(
+            self._distinct(self._stretches),
+            self._judgements,
+            self._model.outputs,
+            lambda stretch, dropped: self._stretch(stretch.targets, stretch.store, dropped),
+            lambda stretch, name: _own_error(
+                self._evaluator, stretch, self._inputs, name, self._judgements[name].sample
+            ),
+            lambda stretches: self._judged(stretches, strictly),
+        )
+        for first in sorted(suspects, key=lambda name: self._model.producer[name].index):
+            still_suspect = first in self._judgements and self._judgements[first].status is Status.FAULT
+            if still_suspect and (bypass := readers.bypass(first)):
+                self._mismatched += bypass.dropped
+                for name in bypass.dropped:
                     self._judgements.pop(name, None)
                     self._stretches.pop(name, None)
-                self._adopt(joined, results)
-                return
-            dropped += failing
+                self._adopt(bypass.stretches, bypass.results)
+
+
+def _own_error(evaluator: Evaluator, stretch: Stretch, inputs: Store, name: str, sample: int) -> float:
+    try:
+        with np.errstate(all="ignore"):
+            return distance(stretch.store.get(name, sample), Replay(evaluator, stretch, inputs, sample).exact(name))
+    except CannotReplay:
+        return math.nan

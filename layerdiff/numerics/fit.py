@@ -1,61 +1,137 @@
-"""Whether an error fits an allowance, in the norm and at its worst element."""
+"""Whether an error fits an allowance: in size, at its worst element, and in shape."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from layerdiff.core.vocabulary import Check
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.stats import chunks, squares
 
-NORM_LIMIT = 1.5  # on the root mean square of error / allowance; honest rounding gives about 0.3
+# An allowance bounds a rounding, and errors that are even within their bound have a root mean square of 0.58 of it.
+SIZE_LIMIT = 0.75
+# The allowance of a sum is its deviation, not its bound. Of 1e9 normal errors at the size limit, none is this far out.
 ELEMENT_LIMIT = 8.0
+# A rounded constant moves all results one way: by up to one rounding, of the two or more that an allowance holds.
+_DRIFT_LIMIT = 0.5
+_CHANCE = 6  # deviations; 1e-9 of honest tensors lean this far
+_EXEMPT_SIZE = 2.0  # what an exempt element counts for, so that a few do no harm and many still fail
+_SAMPLE = 1 << 14  # elements that the shape is read from; chance is then a twentieth of the error's size
 _FLOOR = 2.0**-120  # kernels flush FP32 subnormals, and clamp exp a little above them
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """What honest rounding may do to each element of a result."""
+
+    each: Array
+    drift: Array | None = None  # the part that can lean one way throughout; None if all of it can
+    exempt: Array | None = None  # what a lone element may reach all the same, as one behind a Relu does
+
+
+@dataclass(frozen=True)
 class Fit:
-    """An error measured in allowances: its root mean square, and its worst of `count` elements."""
+    """How many times over its limit an error is, in the check that it does worst in."""
 
-    norm: float
-    worst: float
-    count: int
-
-    @property
-    def excess(self) -> float:
-        """How many times over its limit the error is. Few elements cannot average out, so they get more room."""
-        return max(self.norm / (NORM_LIMIT * (1 + 2 / math.sqrt(max(self.count, 1)))), self.worst / ELEMENT_LIMIT)
+    excess: float
+    check: Check = Check.SIZE
+    at: int = 0  # the flat index of the element that is furthest past its own allowance
 
     @property
     def holds(self) -> bool:
         return self.excess <= 1
 
 
-def fit(error: Array, allowance: Array, worst_allowance: float = 0.0) -> Fit:
-    """`worst_allowance` is an error that any single element may reach, whatever its own allowance."""
+def fit(error: Array, allowance: Allowance, exact: Array | None = None, terms: Sequence[Array] = ()) -> Fit:
+    """With `exact`, the error must also be centred, and follow neither that result nor one of its `terms`."""
+    size, worst, at = _measure(error, allowance)
+    if not math.isfinite(size):
+        return Fit(math.inf, Check.ELEMENT, at)
+    # Errors that all stay within their bounds can be roundings, however unlucky.
+    excesses = {Check.SIZE: min(size / _size_limit(error.size), worst), Check.ELEMENT: worst / ELEMENT_LIMIT}
+    may_lean = allowance.drift is not None or size > _DRIFT_LIMIT
+    if exact is not None and size and (may_lean or excesses[Check.SIZE] > 1):
+        picked = _sample(error.size)
+        leaning = _leaning(error, allowance, exact, terms, picked)
+        if max(excesses[Check.SIZE], *leaning.values()) > 1:
+            # Equal values round alike, as the rows of padding do, so they are one draw and not many.
+            picked = _distinct(error, exact, picked)
+            again = _leaning(error, allowance, exact, terms, picked)
+            leaning = {check: min(excess, again[check]) for check, excess in leaning.items()}
+            wrong = np.count_nonzero(_take(error, error.shape, picked))
+            if 0 < wrong < min(error.size, _SAMPLE) / 2:
+                excesses[Check.SIZE] = min(excesses[Check.SIZE], size / _size_limit(picked.size))
+        excesses |= leaning
+    check = max(excesses, key=excesses.__getitem__)
+    return Fit(excesses[check], check, at)
+
+
+def _size_limit(count: int) -> float:
+    """Few elements cannot average out. The margin is four deviations of a root mean square, and more for one."""
+    return SIZE_LIMIT * (1 + 3 / math.sqrt(max(count, 1)))
+
+
+def _measure(error: Array, allowance: Allowance) -> tuple[float, float, int]:
+    """In allowances: the root mean square, and the worst element with its index."""
+    limits = [np.broadcast_to(each, error.shape) for each in (allowance.each, allowance.exempt) if each is not None]
     total = worst = 0.0
-    for e, a in chunks(error, np.broadcast_to(allowance, error.shape)):
-        scaled = np.abs(e)
-        scaled /= a + _FLOOR
-        part = squares(scaled)
-        if not math.isfinite(part):  # an allowance that is no number belongs to an element with no defined value
-            scaled[np.isnan(a) | (e == 0)] = 0
-            if not math.isfinite(part := squares(scaled)):
-                return Fit(math.inf, math.inf, error.size)
-        total += part
-        worst = max(worst, float((scaled[np.abs(e) > worst_allowance] if worst_allowance else scaled).max(initial=0)))
-    return Fit(math.sqrt(total / max(error.size, 1)), worst, error.size)
+    at = start = 0
+    for part, bound, *exempt in chunks(error, *limits):
+        scaled = np.abs(part)
+        scaled /= bound + _FLOOR
+        if exempt:
+            np.minimum(scaled, _EXEMPT_SIZE, out=scaled, where=np.abs(part) <= exempt[0])
+        if not math.isfinite(added := squares(scaled)):
+            scaled[np.isnan(bound) | (part == 0)] = 0  # no allowance is a number where no value is defined
+            if not math.isfinite(added := squares(scaled)):
+                return math.inf, math.inf, start + int(np.nan_to_num(scaled, nan=np.inf).argmax())
+        total += added
+        if scaled[index := int(scaled.argmax())] > worst:
+            worst, at = float(scaled[index]), start + index
+        start += part.size
+    return math.sqrt(total / max(error.size, 1)), worst, at
+
+
+def _sample(count: int) -> Array:
+    """Not at a stride, which could meet one channel only."""
+    return np.arange(count) if count <= _SAMPLE else np.random.default_rng(0).integers(count, size=_SAMPLE)
+
+
+def _take(values: Array, shape: tuple[int, ...], picked: Array) -> Array:
+    if np.shape(values) == shape and values.flags.c_contiguous:
+        return values.reshape(-1)[picked]
+    return np.broadcast_to(values, shape).flat[picked]
+
+
+def _distinct(error: Array, exact: Array, picked: Array) -> Array:
+    pairs = _take(exact, error.shape, picked) + 1j * _take(error, error.shape, picked)
+    return picked[np.unique(pairs, return_index=True)[1]]
+
+
+def _leaning(
+    error: Array, allowance: Allowance, exact: Array, terms: Sequence[Array], picked: Array
+) -> dict[Check, float]:
+    def sampled(values: Array) -> Array:
+        return _take(values, error.shape, picked)
+
+    bound = sampled(allowance.each) + _FLOOR
+    scaled = np.clip(np.nan_to_num(sampled(error) / bound), -ELEMENT_LIMIT, ELEMENT_LIMIT)
+    drift = 1.0 if allowance.drift is None else np.nan_to_num(sampled(allowance.drift) / bound, nan=1.0, posinf=1.0)
+
+    def along(direction: Array) -> float:
+        signs = np.nan_to_num(np.sign(direction))
+        limit = _DRIFT_LIMIT * float(np.sum(drift * np.abs(signs))) + _CHANCE * math.sqrt(squares(scaled * signs))
+        return abs(float(np.vdot(scaled, signs))) / limit if limit else 0.0
+
+    return {
+        Check.SCALE: along(sampled(exact)),
+        Check.OFFSET: along(np.ones(picked.size)),
+        Check.TERM: max((along(sampled(term)) for term in terms), default=0.0),
+    }
 
 
 def beyond(error: Array, allowance: Array) -> Array:
     """The elements that no honest rounding reaches."""
     return ~(np.abs(error) <= ELEMENT_LIMIT / 2 * (np.nan_to_num(allowance, nan=np.inf) + _FLOOR))
-
-
-def is_noise(error: Array, exact: Array, unit: float) -> bool:
-    """Rounding scatters. An error that follows the values is a wrong factor, however small."""
-    energy = squares(exact)
-    if not 0 < energy < math.inf:
-        return True
-    chance = 6 * math.sqrt(squares(error * exact)) / energy
-    return abs(float(np.vdot(error, exact))) / energy <= 4 * unit + chance

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import ml_dtypes
@@ -32,6 +33,7 @@ FP32 = Format(Precision.FP32, 24, FLOAT32_MAX, 2.0**-126)
 TF32 = Format(Precision.TF32, 11, FLOAT32_MAX, 2.0**-126)
 FP16 = Format(Precision.FP16, 11, 65504.0, 2.0**-14)
 BF16 = Format(Precision.BF16, 8, 3.3895313892515355e38, 2.0**-126)
+FP16_STEP = 2.0**-24  # between two subnormals
 FORMATS: dict[str, Format] = {fmt.name: fmt for fmt in (FP32, TF32, FP16, BF16)}
 DTYPES: dict[Precision, np.dtype[Any]] = {
     Precision.FP16: np.dtype(np.float16),
@@ -47,6 +49,22 @@ COARSENESS: dict[str, int] = {
     Precision.FP8: 4,
     Precision.INT8: 4,
 }
+
+
+class Mode(str, Enum):
+    """A way to round."""
+
+    EVEN = "even"
+    AWAY = "away"  # to nearest too, but ties away from zero
+    ZERO = "zero"  # truncation
+    CLAMP = "clamp"  # as EVEN, but stopping at the largest value
+    CONVERTER = "converter"
+    CAUTIOUS_CONVERTER = "cautious converter"
+
+
+# The least and the greatest size that a converter to FP16 leaves a weight other than 0: the defaults of
+# onnxruntime.transformers.float16, and of onnxconverter-common.
+CONVERTED_SIZES = {Mode.CONVERTER: (5.96e-8, 65504.0), Mode.CAUTIOUS_CONVERTER: (1e-7, 1e4)}
 
 
 def is_coarser(name: str | None, than: Precision) -> bool:
@@ -68,21 +86,23 @@ def widen(value: Any) -> Any:
     return np.asarray(value, np.float64) if is_unquantized_float(value) else value
 
 
-def round_to(values: Array, fmt: Format, mode: str = "even") -> Array:
-    """Round as hardware does. `mode` is `even`, `away`, `zero`, or `clamp`: even, stopping at the largest value."""
+def round_to(values: Array, fmt: Format, mode: Mode = Mode.EVEN) -> Array:
+    """Round as hardware does, or as a converter does."""
     with np.errstate(all="ignore"):
         single = np.asarray(values, np.float32)
         if fmt is FP32:
             return single
-        if mode == "clamp":
-            single = np.where(np.isfinite(single), np.clip(single, -fmt.largest, fmt.largest), single)
+        if mode == Mode.CLAMP or mode in CONVERTED_SIZES:
+            least, greatest = CONVERTED_SIZES.get(mode, (0.0, fmt.largest))
+            limited = np.sign(single) * np.clip(np.abs(single), least, greatest)
+            single = np.where(np.isfinite(single), limited, single)
         if fmt is FP16:
             return single.astype(np.float16).astype(np.float32)
         dropped = FP32.bits - fmt.bits
         bits: Array = single.view(np.uint32)
-        if mode == "away":
+        if mode == Mode.AWAY:
             bits = bits + np.uint32(1 << (dropped - 1))
-        elif mode != "zero":
+        elif mode != Mode.ZERO:
             bits = bits + (np.uint32((1 << (dropped - 1)) - 1) + ((bits >> np.uint32(dropped)) & np.uint32(1)))
         rounded = np.asarray(bits & np.uint32(0xFFFFFFFF ^ ((1 << dropped) - 1))).view(np.float32)
         return np.where(np.isnan(single), single, rounded)
@@ -112,6 +132,18 @@ def varied(values: Array, least: int = 8) -> bool:
 
 def whole(values: Array) -> bool:
     return bool(np.array_equal(values, np.rint(values)))
+
+
+def past_whole_numbers(values: Array, fmt: Format) -> bool:
+    """Whether these are whole numbers, some too large for the format to count to. Past 2**53, every float is whole."""
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    return bool(2.0**fmt.bits < largest < 2.0**53) and whole(values)
+
+
+def half_step(values: Array, fmt: Format) -> Array:
+    """The most that rounding to the format can have moved each of these values."""
+    sizes = np.maximum(np.nan_to_num(np.abs(widen(values)), posinf=0), fmt.smallest)
+    return np.ldexp(fmt.unit, np.frexp(sizes)[1] - 1)
 
 
 def coarsest(names: Iterable[str | None]) -> Format:

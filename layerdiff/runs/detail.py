@@ -16,9 +16,9 @@ from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.origin import module_of, source_of
 from layerdiff.judge.evaluate import CannotReplay
-from layerdiff.judge.replay import Replay
+from layerdiff.judge.replay import Replay, Rounding
 from layerdiff.numerics import locate, task
-from layerdiff.numerics.formats import BF16, FP16, TF32, Array, is_unquantized_float, round_to
+from layerdiff.numerics.formats import BF16, FP16, TF32, Array, Mode, is_unquantized_float, round_to
 from layerdiff.numerics.stats import distance, gap
 from layerdiff.runs.run import Run
 from layerdiff.wording import runs as words
@@ -135,11 +135,11 @@ def _fits(replay: Replay, tensor: str, actual: Array) -> Iterator[tuple[str, flo
     """What is left of the own error in a replay that rounds as each arithmetic does."""
     yield "exact", distance(actual, replay.exact(tensor))
     products = any(node.has(Trait.PRODUCT) for node in replay.stretch.nodes)
-    trials = [("tf32 rounded", TF32, "away"), ("tf32 truncated", TF32, "zero")] if products else []
-    for label, fmt, mode in (*trials, ("fp16", FP16, "clamp"), ("bf16", BF16, "even")):
+    trials = [("tf32 rounded", TF32, Mode.AWAY), ("tf32 truncated", TF32, Mode.ZERO)] if products else []
+    for label, fmt, mode in (*trials, ("fp16", FP16, Mode.CLAMP), ("bf16", BF16, Mode.EVEN)):
         try:
             with np.errstate(all="ignore"):
-                variant = as_array(replay.variant(fmt, mode)[tensor])
+                variant = as_array(replay.variant(Rounding(fmt, mode, mode)).values[tensor])
         except CannotReplay:
             continue
         # TF32 never rounds its result, and nor does a node that is fused with a last Cast.

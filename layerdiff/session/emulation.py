@@ -1,31 +1,51 @@
-"""The model's outputs under honest rounding, to set beside what a GPU gave."""
+"""The model's outputs under honest rounding, to set beside what a side gave."""
+
+from collections.abc import Callable, Hashable
 
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store
-from layerdiff.graph.emulate import emulated
+from layerdiff.graph.emulate import Factor, emulated, round_for_real, round_products
 from layerdiff.graph.float_types import narrow_formats
+from layerdiff.graph.model import Model
 from layerdiff.session.session import Session
 
 
 class Emulations:
-    """Each precision is run once, on the CPU, when it is first asked for."""
+    """Each is run once, on the CPU, when it is first asked for. One that does not run is None."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._outputs: dict[Precision, Store | None] = {}
+        self._outputs: dict[Hashable, Store | None] = {}
 
-    def outputs(self, precision: Precision) -> Store | None:
+    def for_report(self, precision: Precision) -> Store | None:
         """None where there is nothing to learn: the CPU was the candidate, or the model itself says how it rounds."""
         session = self._session
-        if session.candidate.traits.gpu is False or precision is Precision.FP32:
+        if session.candidate.traits.gpu is False or narrow_formats(session.model):
             return None
+        return self.to_nearest(precision)
+
+    def to_nearest(self, precision: Precision) -> Store | None:
+        session = self._session
+        if precision is Precision.FP32 or session.quantized:
+            return None
+        return self._run(precision, lambda: emulated(session.model, precision, session.scratch.new("retyped")))
+
+    def truncating(self, factors: frozenset[Factor]) -> Store | None:
+        """TF32, with these factors truncated and the others rounded."""
+        session = self._session
         if session.quantized or narrow_formats(session.model):
             return None
-        if precision not in self._outputs:
+        return self._run(factors, lambda: round_products(session.model, factors))
+
+    def as_typed(self) -> Store | None:
+        """The candidate's own model, with each 16-bit result really rounded."""
+        return self._run(None, lambda: round_for_real(self._session.candidate.model))
+
+    def _run(self, key: Hashable, make: Callable[[], Model]) -> Store | None:
+        if key not in self._outputs:
             try:
-                model = emulated(session.model, precision, session.scratch.new("retyped"))
-                self._outputs[precision] = session.experiment(model, session.inputs)
+                self._outputs[key] = self._session.experiment(make(), self._session.inputs)
             except RunFailure:
-                self._outputs[precision] = None
-        return self._outputs[precision]
+                self._outputs[key] = None
+        return self._outputs[key]

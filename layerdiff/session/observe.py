@@ -135,7 +135,7 @@ class Observer:
 
         samples = (((name, typed(name, sample)) for name in edge) for sample in session.samples)
         inputs = Store.write(session.scratch.new("inputs"), samples)
-        declared = [declare_tensor(name, inputs.get(name).dtype, _common_shape(inputs, name)) for name in edge]
+        declared = [declare_tensor(name, inputs.get(name).dtype, inputs.common_shape(name)) for name in edge]
         piece = cut(model, nodes, declared, [])
         try:
             store = self._run(batch, model.derive(mark(piece, batch[-1:], typed=True)), inputs)
@@ -155,12 +155,3 @@ def wanted(session: Session, side: SideSetup) -> list[str]:
     if side.model is not session.model and not session.quantized:
         return [name for name in names if name in session.model.producer]
     return names
-
-
-def _common_shape(store: Store, name: str) -> list[int | None]:
-    """Open along the axes on which the samples differ."""
-    shapes = [store.shape(name, sample) for sample in range(len(store))]
-    return [
-        size if all(shape[axis : axis + 1] == (size,) for shape in shapes) else None
-        for axis, size in enumerate(shapes[0])
-    ]

@@ -17,10 +17,12 @@ from layerdiff.core.text import listing, near_miss
 from layerdiff.core.vocabulary import Precision, Role
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
-from layerdiff.graph import files
+from layerdiff.graph import files, twins
+from layerdiff.graph.float_types import computes_in_fp16
 from layerdiff.graph.model import Model
+from layerdiff.graph.quantizers import is_quantized
 from layerdiff.session.samples import RandomInputs, stored_samples
-from layerdiff.session.session import Session, SideSetup, Workspace
+from layerdiff.session.session import Choice, MatchedByPlace, Session, SideSetup, Workspace
 
 
 @contextlib.contextmanager
@@ -51,7 +53,7 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
         raise InputError("A PyTorch module can only be the reference. Give it as --reference.")
     reference = _start_reference(options, workspace)
     candidate, substitute = _start_candidate(options, workspace, converted_to)
-    choices: list[select.Substitute | RandomInputs] = [substitute] if substitute else []
+    choices: list[Choice] = []
 
     workspace.progress("Loading the model")
     model = files.load(source, workspace.scratch.new("model"))
@@ -64,11 +66,21 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
     model = model.with_fed_initializers(inputs)
     other = _candidate_model(model, inputs, options, workspace)
 
+    if candidate and substitute and not substitute.emulated and not options.precision and computes_in_fp16(other):
+        candidate.close()
+        candidate, substitute = select.open_for_fp16_file(options, workspace.scratch, substitute)
+        workspace.own(candidate)
+    misleading, meanings = _misleading_names(model, other)
+    if misleading and candidate:
+        choices.append(MatchedByPlace(misleading, other.label))
+        other, misleading = twins.with_names_of(other, meanings), []
+    choices[:0] = [substitute] if substitute else []
+
     ours: Source = candidate or _open_recording(options.candidate, Role.CANDIDATE, other, options, workspace)
     theirs = reference or _open_recording(options.reference, Role.REFERENCE, model, options, workspace)
     saved_plain = _saved_plain(ours, other, inputs, options, workspace)
     _check_allowed(options, model, other)
-    sides = SideSetup(Role.CANDIDATE, ours, other, saved_plain), SideSetup(Role.REFERENCE, theirs, model)
+    sides = SideSetup(Role.CANDIDATE, ours, other, saved_plain, misleading), SideSetup(Role.REFERENCE, theirs, model)
     return Session(options, workspace, model, inputs, *sides, tuple(choices))
 
 
@@ -113,6 +125,13 @@ def _candidate_model(model: Model, inputs: Store, options: Options, workspace: W
     if not set(other.outputs) & set(model.outputs):
         raise InputError(f"{other.label} and {model.label} share no output. Give them the same output names.")
     return other
+
+
+def _misleading_names(model: Model, other: Model) -> tuple[list[str], dict[str, str]]:
+    """A quantized form answers to its own graph, whatever its names mean."""
+    if other is model or (is_quantized(other) and not is_quantized(model)):
+        return [], {}
+    return twins.misleading_names(model, other)
 
 
 def _open_recording(choice: Any, role: Role, model: Model, options: Options, workspace: Workspace) -> Recording:

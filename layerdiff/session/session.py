@@ -33,6 +33,17 @@ class BudgetSpent(Exception):
     """A search may build no more."""
 
 
+@dataclass(frozen=True)
+class MatchedByPlace:
+    """These names mean other tensors in the candidate's model, so its tensors were paired by their places."""
+
+    names: Sequence[str]
+    model: str
+
+
+Choice = select.Substitute | RandomInputs | MatchedByPlace
+
+
 class Workspace:
     """What a session and all that derive from it work with: a folder, memory, workers, and one count of builds."""
 
@@ -70,6 +81,7 @@ class SideSetup:
     source: Source
     model: Model
     saved_plain: Store | None = None  # outputs of the unmarked model that came in a file of their own
+    misleading: Sequence[str] = ()  # names in a recording that mean other tensors than in the session's model
 
     @property
     def traits(self) -> Traits:
@@ -103,7 +115,7 @@ class Session:
     inputs: Store
     candidate: SideSetup
     reference: SideSetup
-    choices: Sequence[select.Substitute | RandomInputs]  # that were made for the user
+    choices: Sequence[Choice]  # that were made for the user
     budget: int | None = None  # the count of builds at which `BudgetSpent` is raised
 
     def with_inputs(self, inputs: Store) -> "Session":

@@ -1,6 +1,7 @@
 """One node, for `show` and for the triage screen."""
 
 from layerdiff.core.answers import Detail, Operand
+from layerdiff.core.report import Attempt
 from layerdiff.core.text import count, dims, figure, listing
 from layerdiff.views.comparison import arithmetic
 from layerdiff.views.screen import Screen
@@ -45,10 +46,22 @@ def show(screen: Screen, detail: Detail, everything: bool = False) -> None:
         ]
         screen.table(["  replayed in", "error left"], rows)
         screen.line()
+    if detail.layer and detail.layer.tried:
+        screen.table(["  hypothesis", "times its limit", "in"], map(_attempt, detail.layer.tried))
+        screen.line()
     if detail.worst:
         _errors(screen, detail)
     elif detail.histogram:
         screen.line(f"  It equals the {detail.against} in every element.")
+
+
+def _attempt(attempt: Attempt) -> tuple[list[str], str]:
+    holds = attempt.excess <= 1
+    return [
+        f"  {attempt.hypothesis}",
+        f"{attempt.excess:.3g}",
+        "holds" if holds else attempt.check,
+    ], "bold" if holds else ""
 
 
 def _label(arithmetic: str) -> str:

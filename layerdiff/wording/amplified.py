@@ -15,17 +15,24 @@ def _amplified(finding: AmplifiedRounding) -> Words:
 
 def _excess(finding: AmplifiedRounding) -> str:
     output, error = finding.output, figure(finding.error)
-    if finding.limit.tolerance is None:
-        return f'"{output}" is off by {error}, past {limit_of(finding.limit)}, by rounding alone.'
-    atol, rtol = finding.limit.tolerance
-    return f'"{output}" is outside --atol {atol:g} --rtol {rtol:g}, by rounding alone: its error is {error}.'
+    if finding.limit.tolerance is not None:
+        atol, rtol = finding.limit.tolerance
+        return f'"{output}" is outside --atol {atol:g} --rtol {rtol:g}, by rounding alone: its error is {error}.'
+    where = f" in sample {finding.sample}" if finding.samples > 1 else ""
+    beside = "Beside what is allowed, " if finding.beside_allowed else ""
+    cause = "by rounding alone" if finding.node_by_node else "and rounding can cost that much"
+    return f'{beside}"{output}" is off by {error}{where}, past {limit_of(finding.limit)}, {cause}.'
 
 
 def _place(finding: AmplifiedRounding) -> str | None:
     if magnifier := finding.magnifier:
         start = figure(magnifier.incoming) if magnifier.incoming else "the rounding of its operands"
-        return f"{magnifier.node} magnifies it most, from {start} to {figure(magnifier.total)}."
-    return f"No node magnifies it much; it grows most at {finding.grows_most_at}." if finding.grows_most_at else None
+        return f"{magnifier.node} magnifies it, from {start} to {figure(magnifier.total)}."
+    if finding.truncation:
+        return "No one node is to blame: TF32's truncation adds up over the layers."
+    if finding.limit_too_tight or not finding.node_by_node:
+        return None
+    return "No one node was measured to cause most of it."
 
 
 def _advice(finding: AmplifiedRounding) -> str:

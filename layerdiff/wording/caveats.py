@@ -28,7 +28,10 @@ def _differs_below(fact: unjudged.DiffersBelowUnjudged) -> str:
 
 @say.register
 def _missing(fact: unjudged.MissingOutputs) -> str:
-    return f"The {plural('output', len(fact.outputs))} {quoted(fact.outputs)} could not be compared: one side lacks it."
+    subject = f"The {plural('output', len(fact.outputs))} {quoted(fact.outputs)} could not be compared"
+    if fact.only_plain:
+        return f"{subject} as it ships: --candidate-plain has no tensor of that name. Save it under the model's name."
+    return f"{subject}: one side lacks it."
 
 
 @say.register
@@ -43,7 +46,10 @@ def _unmarkable(fact: caveats.Unmarkable) -> str:
 
 @say.register
 def _mismatched(fact: caveats.Mismatched) -> str:
-    return f"{quoted(fact.tensors)} means something else in the candidate, and was left out."
+    return (
+        f"What the candidate returned as {quoted(fact.tensors)} is not what the next nodes read, so it was left out. "
+        "Those are sound from further up."
+    )
 
 
 @say.register

@@ -1,7 +1,9 @@
 """The choices that were made for the user."""
 
 from layerdiff.backends.select import Lack, Substitute
+from layerdiff.core.text import count, quoted
 from layerdiff.session.samples import RandomInputs
+from layerdiff.session.session import MatchedByPlace
 from layerdiff.wording.say import say
 
 _LACKS = {
@@ -15,9 +17,22 @@ _LACKS = {
 def _substitute(fact: Substitute) -> str:
     if not fact.emulated:
         return f"{_LACKS[fact.lack]}, so the candidate is ONNX Runtime with its optimizations."
+    if fact.for_fp16_file:
+        return (
+            f"{_LACKS[fact.lack]}, and ONNX Runtime's CPU would compute this FP16 file in FP32, so the candidate is "
+            "an emulation that rounds as a GPU does. It shows what that costs, not a GPU's faults."
+        )
     return (
         f"{_LACKS[fact.lack]}, so the candidate is an emulation on the CPU. "
         "It shows what rounding costs, not TensorRT's faults."
+    )
+
+
+@say.register
+def _matched_by_place(fact: MatchedByPlace) -> str:
+    return (
+        f"In {fact.model}, {count(len(fact.names), 'name')} ({quoted(fact.names, 2)}) stood for other tensors, "
+        "so its tensors are paired by their places in the graph."
     )
 
 

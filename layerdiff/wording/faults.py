@@ -1,13 +1,20 @@
 """Wrong results, what to do about them, and inputs that may be to blame instead."""
 
-from layerdiff.core.text import capitalized, command, figure, listing, quoted
-from layerdiff.core.vocabulary import Role
+from layerdiff.core.text import apart, capitalized, command, count, figure, listing, quoted
+from layerdiff.core.vocabulary import Check, Role
 from layerdiff.diagnosis.rules import remedies
-from layerdiff.diagnosis.rules.faults import DeadFault, Deviation, MarkingMadeFault, WrongResult
+from layerdiff.diagnosis.rules.faults import Artifacts, DeadFault, Deviation, WrongResult
 from layerdiff.diagnosis.rules.inputs import OtherInputs
-from layerdiff.wording.phrases import because, cost, joined, same_cause_in, stretch_of
+from layerdiff.wording.phrases import OR_OTHER_INPUTS, because, cost, joined, same_cause_in, stretch_of
 from layerdiff.wording.places import place_of
 from layerdiff.wording.say import Words, explain, say
+
+_UNSHIPPED = "It is wrong again when it runs alone, but on these inputs the unmarked model's outputs do not show it."
+_SHAPES: dict[Check | None, str] = {
+    Check.SCALE: "The error follows the result, as a wrong factor's does.",
+    Check.OFFSET: "The error leans one way, as an offset does.",
+    Check.TERM: "The error follows one term of its sum.",
+}
 
 
 @explain.register
@@ -17,7 +24,7 @@ def _wrong_result(fault: WrongResult) -> Words:
         sentences += _deviation(stretch_of(fault.stretch), fault.symptom)
     else:
         sentences.append(f'{stretch_of(fault.stretch)} is wrong: "{fault.tensor}" {because(fault.symptom)}.')
-    sentences += [same_cause_in(fault.also_in), cost(fault.impact)]
+    sentences += [same_cause_in(fault.also_in), _UNSHIPPED if fault.unshipped else cost(fault.impact)]
     if fault.moved_by_marking:
         sentences.append(
             f"Marking moved the outputs by {figure(fault.moved_by_marking)}, "
@@ -25,7 +32,7 @@ def _wrong_result(fault: WrongResult) -> Words:
         )
     if fault.intermittent:
         sentences.append("A second build, with less marked, did not show it: the fault comes and goes.")
-    return Words(joined(*sentences), say(fault.remedy))
+    return Words(joined(*sentences), joined(OR_OTHER_INPUTS if fault.or_other_inputs else None, say(fault.remedy)))
 
 
 def _deviation(subject: str, deviation: Deviation) -> list[str]:
@@ -34,8 +41,11 @@ def _deviation(subject: str, deviation: Deviation) -> list[str]:
     ]
     if deviation.places:
         sentences.append(f"The error lies {listing(map(place_of, deviation.places))}.")
-    if worst := deviation.worst:
-        sentences.append(f"At {worst.index} it gives {worst.candidate:.6g} for {worst.reference:.6g}.")
+    if deviation.check in _SHAPES:
+        sentences.append(_SHAPES[deviation.check])
+    if breach := deviation.breach:
+        given, right = apart(breach.candidate, breach.reference)
+        sentences.append(f"At {breach.index} it gives {given} for {right}.")
     if deviation.same_in_reference:
         sentences.append("The reference gives the same wrong values.")
     return sentences
@@ -59,19 +69,19 @@ def _dead(fact: DeadFault) -> str:
 
 
 @say.register
-def _made_by_marking(fact: MarkingMadeFault) -> str:
-    return (
-        f"Marking created a fault in {fact.node}: it is wrong only while tensors are returned. "
-        "The unmarked model, which is what ships, does not have it."
-    )
+def _artifacts(fact: Artifacts) -> str:
+    names = [node.name for node in fact.nodes]
+    subject = f"{fact.nodes[0]} looks" if len(names) == 1 else f"{count(len(names), 'node')} ({quoted(names, 2)}) look"
+    why = "Run alone, the result is right, and the" if fact.right_alone else "The"
+    return f"{subject} wrong only while tensors are returned. {why} outputs that ship do not show it."
 
 
 @say.register
 def _other_inputs(fact: OtherInputs) -> str:
     doubt = (
-        f'Every node that reads the input "{fact.input}" looks faulty, so the inputs probably differ from those that '
-        f"the {fact.side}'s outputs were made from. Give those as --inputs. If they are the same, "
-        f"the fault is in {quoted(fact.nodes)}."
+        f'Every node that reads the input "{fact.input}" is wrong, and all is right in {count(fact.sound, "node")} '
+        f"below, so the inputs probably differ from those that the {fact.side}'s outputs were made from. "
+        f"Give those as --inputs. If they are the same, the fault is in {quoted(fact.nodes)}."
     )
     return joined(doubt, say(fact.narrowing) if fact.narrowing else None)
 

@@ -9,12 +9,14 @@ from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Reason, Why
 
 _ALL = 0.9  # a share above this is the whole error, as nearly as injecting it can tell
+OR_OTHER_INPUTS = "Other inputs would look the same, so check that the outputs were made from these."
 _REASONS = {
     Why.RANDOM: "its result is random",
     Why.NO_EVALUATOR: "no evaluator can run it on these inputs",
     Why.UNKNOWN_SCALES: "the INT8 scales inside it are not known; give --calibration-cache",
     Why.COMPLEX: "its values are complex",
     Why.UNSEEN_TIE: "it follows a near-tie that was not observed",
+    Why.BORDERLINE: "its error is a little more than rounding should cost, and too little to be sure",
     Why.BROKEN_INPUTS: "its inputs hold NaN or infinities, which runtimes treat differently",
     Why.EVALUATORS_DISAGREE: "ONNX Runtime and an independent evaluator disagree on its result",
     Why.TEXT: "holds text where numbers belong",
@@ -55,8 +57,10 @@ def cost(impact: Impact | None) -> str:
         return "On these inputs none of it reaches an output."
     if math.isinf(impact.size):
         return "By itself it breaks the outputs."
+    if impact.share is None:
+        return f"Against the right value, it costs the outputs {figure(impact.size)}."
     if impact.share > _ALL:
-        return f"It accounts for all of the outputs' error ({figure(impact.size)} by itself)."
+        return f"It accounts for all of the outputs' error ({figure(impact.size)})."
     return f"By itself it costs the outputs {figure(impact.size)}, {percent(impact.share)} of their error."
 
 

@@ -14,6 +14,7 @@ from layerdiff.wording import (  # noqa: F401
     export,
     faults,
     hidden,
+    outputs,
     precision,
     quantization,
     ranges,
@@ -41,6 +42,7 @@ def finding_of(fact: FindingFact) -> Finding:
         intermittent=fact.intermittent,
         module=fact.module,
         source=fact.source,
+        evidence=list(fact.evidence),
     )
 
 

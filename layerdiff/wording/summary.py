@@ -1,5 +1,6 @@
 """The last line of a comparison."""
 
+import math
 from collections.abc import Sequence
 
 from layerdiff.core.text import capitalized, count, figure, listing, quoted
@@ -34,11 +35,13 @@ def _doubts(fact: summary.Doubts) -> str:
 
 @say.register
 def _rounding(fact: summary.Rounding) -> str:
-    if fact.beside_allowed:
-        lead = "No other finding. The outputs differ by"
+    if not math.isfinite(fact.error):
+        lead = "No other finding." if fact.beside_allowed else "No fault, but a near-tie changed an output."
+    elif fact.beside_allowed:
+        lead = f"No other finding. The outputs differ by {figure(fact.error)}."
     else:
-        lead = f"No fault. {'Quantization' if fact.quantized else 'Rounding'} costs the outputs"
-    return joined(f"{lead} {figure(fact.error)}.", *map(say, fact.arithmetic), _on_tolerance(fact))
+        lead = f"No fault. {'Quantization' if fact.quantized else 'Rounding'} costs the outputs {figure(fact.error)}."
+    return joined(lead, *map(say, fact.arithmetic), _on_tolerance(fact))
 
 
 def _on_tolerance(fact: summary.Rounding) -> str | None:
@@ -59,7 +62,7 @@ def _match(fact: summary.Match) -> str:
         return "The outputs are identical, and no node errs by more than FP32 rounding."
     return (
         f"No node errs by more than FP32 rounding, which costs the outputs {figure(fact.error)}. "
-        "There is nothing to mend."
+        "There is nothing to fix."
     )
 
 

@@ -21,7 +21,8 @@ class Emulator(OnnxRuntime):
         precision = self.settings.converted_to or self.settings.precision or Precision.TF32
         title = f"{precision.upper()} emulated on the CPU"
         side = Side(self.settings.name, title, self._side().version, "CPU", precision)
-        return Traits(side, frozenset({precision} - {Precision.FP32}), oracle_kernels=True)
+        formats = frozenset() if self.settings.converted_to else frozenset({precision} - {Precision.FP32})
+        return Traits(side, formats, rounds_once=True, oracle_kernels=True)
 
     def prepare(self, model: Model) -> Model:
         if self.settings.converted_to:  # what is FP32 in such a model was meant to be, and is not made TF32

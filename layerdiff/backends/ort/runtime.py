@@ -142,6 +142,7 @@ class _OnCpu(OnnxRuntime):
         return Traits(
             self._side(),
             self._sixteen_bit_formats(),
+            widens_fp16=True,
             literal=self.level == LEVELS[0],
             oracle_kernels=True,
             oracle_can_resume=True,

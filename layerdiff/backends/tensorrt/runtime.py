@@ -68,6 +68,7 @@ class TensorRT(EngineBuilder, Loader):
         options, scratch, precision = self.settings.options, self.settings.scratch, self.settings.precision
         model, target = self.prepared(request.model), scratch.new("tensors")
         has_flag = precision in (Precision.FP32, *self._library.facts["flags"])
+        shapes = {"min": options.min_shapes, "opt": options.opt_shapes, "max": options.max_shapes}
         facts = self._library.measure(
             "run",
             inputs=request.inputs.folder,
@@ -80,7 +81,7 @@ class TensorRT(EngineBuilder, Loader):
             precision=precision if has_flag else None,
             narrow=sorted(narrow_formats(model)),
             quantized=any(node.op == "DequantizeLinear" for node in model.nodes),
-            shapes={"min": options.min_shapes, "opt": options.opt_shapes, "max": options.max_shapes},
+            shapes={bound: {} for bound in shapes} if request.is_part else shapes,
             workspace=options.workspace,
             cache=None if request.fresh else str(scratch.path / "timing.cache"),
             debug=unfused,

@@ -46,16 +46,22 @@ class LayerSearch:
         tensors = self._tensors = wanted(self._session, self._session.candidate)
         self._first(self._is_outside)
         while (name := self._first(self._is_faulty)) is not None:
-            # Its readers show whether this is a fault, or a name that means something else in the candidate.
+            # Its readers show whether this is a fault, or not the value that they read.
             readers = self._evidence.candidate.model.consumers.get(name, ())
             written = {each for node in readers for each in node.writes}
             self._look([each for each in tensors if each in written])
+            self._confirm()
             if self._is_faulty(name):
                 break
         self.complete = self._seen.issuperset(tensors)
         if self.complete:
             self._collector.candidate.fill_in_outputs()
         self._collector.candidate.run_plain()
+        self._confirm()
+
+    def _confirm(self) -> None:
+        self._collector.confirm()
+        self._evidence = self._collector.evidence(complete=False)
 
     def _is_outside(self, name: str) -> bool:
         return name in self._evidence.totals and bool(self._evidence.totals[name].outside)

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from layerdiff.core.vocabulary import Cause, Precision
-from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
+from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import FindingFact, Limit
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
-from layerdiff.diagnosis.weigh import MOST_WEIGHED, change_towards, share
+from layerdiff.diagnosis.rules.truncation import TruncationAddsUp
+from layerdiff.diagnosis.weigh import MOST_WEIGHED, own_change
 from layerdiff.graph.inject import Change
 from layerdiff.graph.model import Node
+from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FP32, is_unquantized_float
 from layerdiff.numerics.ops.base import FP32_UNIT
 
 _MAGNIFIES = 3  # times the error that comes in; a node's own rounding and a plain product can double it
 _LARGEST_COUNTED = 1e3  # relative error, so that infinite ones still rank by what came in
+_NEARBY = 3  # nodes up; a variance from two means is the longest usual way to a cancellation
+_LEFT_AT_MOST = 0.7  # of the output's error, once that rounding is taken out: so it is half, in squares
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Magnifier:
 
 @dataclass(frozen=True, kw_only=True)
 class AmplifiedRounding(FindingFact):
-    """The worst of the outputs that rounding alone takes past the limit."""
+    """The worst of the outputs that rounding alone takes past the limit, in its worst sample."""
 
     cause: Cause = Cause.AMPLIFIED
     output: str
@@ -40,7 +44,10 @@ class AmplifiedRounding(FindingFact):
     precision: Precision
     retyping_helps: bool
     magnifier: Magnifier | None
-    grows_most_at: Node | None  # where no node magnifies it
+    truncation: bool  # a note says how it adds up
+    node_by_node: bool  # else no node could have been seen to magnify it
+    beside_allowed: bool
+    samples: int
 
 
 def find_amplified(evidence: Evidence, so_far: Conclusions) -> Conclusions:
@@ -50,65 +57,89 @@ def find_amplified(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     strict = evidence.session.options.tolerance_given and all(is_allowed(evidence, each) for each in so_far.findings)
     if strict and so_far.findings:
         return Conclusions()
-    past = [name for name in so_far.past_limit(evidence) if name not in so_far.open_outputs]
-    past = [name for name in past if strict or name not in so_far.accounted]
-    if not past:
-        return Conclusions()
-    worst = max(past, key=lambda name: evidence.outputs[name].rel_l2)
-    return Conclusions(findings=[_finding(evidence, worst)], accounted=past)
+    past = {name: worst for name, worst in so_far.past_limit(evidence).items() if name not in so_far.open_outputs}
+    past = {name: worst for name, worst in past.items() if strict or name not in so_far.accounted}
+    findings: dict[str | None, AmplifiedRounding] = {}
+    for name in sorted(past, key=lambda name: -past[name].error):
+        finding = _finding(evidence, so_far, name, past[name].sample, past[name].error)
+        findings.setdefault(finding.tensor, finding)
+        if not is_allowed(evidence, finding):  # an allowed node does not speak for the next output
+            break
+    return Conclusions(findings=list(findings.values()), accounted=past)
 
 
-def _finding(evidence: Evidence, output: str) -> AmplifiedRounding:
+def _finding(evidence: Evidence, so_far: Conclusions, output: str, sample: int, error: float) -> AmplifiedRounding:
     side, totals, options = evidence.candidate, evidence.totals, evidence.session.options
-    tally, sample = evidence.outputs[output], evidence.worst_sample(output)
+    tally = evidence.outputs[output]
     behind = [name for node in evidence.model.behind([output]) for name in node.writes]
     behind = [name for name in behind if name in totals and name in side.stretches]
-    magnifier = grows_most_at = None
-    if culprit := _first_reaching(evidence, _magnifying(evidence, behind), output, sample):
-        magnifier = Magnifier(side.node(culprit), evidence.incoming(culprit), totals[culprit].rel_l2)
-    else:
-        culprit = max(behind, key=lambda name: totals[name].rel_l2 - evidence.incoming(name), default=output)
-        grows_most_at = side.node(culprit) if len(behind) > 1 else None
+    culprit = _measured_culprit(evidence, _magnifying(evidence, behind), output, sample)
     return AmplifiedRounding(
-        nodes=side.stretches[culprit].names if culprit in side.stretches else [],
-        tensor=culprit,
+        nodes=side.stretches[culprit].names if culprit else [],
+        tensor=culprit or output,
         sample=sample,
-        share=1.0,
+        share=None if so_far.struck else 1.0,
         output=output,
-        error=tally.rel_l2,
+        error=error,
         magnitude=tally.magnitude,
         limit=Limit.of(options),
         limit_too_tight=options.tolerance_given and tally.rel_l2 <= options.max_error and not tally.exact,
         precision=evidence.format.name,
         retyping_helps=not evidence.session.candidate.picks_own_formats,
-        magnifier=magnifier,
-        grows_most_at=grows_most_at,
+        magnifier=Magnifier(side.node(culprit), evidence.incoming(culprit), totals[culprit].rel_l2)
+        if culprit
+        else None,
+        truncation=any(isinstance(note, TruncationAddsUp) for note in so_far.notes),
+        node_by_node=output in evidence.seen_node_by_node,
+        beside_allowed=bool(so_far.struck),
+        samples=len(evidence.session.inputs),
     )
 
 
 def _magnifying(evidence: Evidence, names: Sequence[str]) -> list[str]:
-    """The tensors whose error is several times that of their operands, the steepest first."""
+    """The lone nodes whose error is several times that of their operands, the steepest first."""
     one_rounding = FP32_UNIT if evidence.format is FP32 else evidence.format.unit
     gains = {
         name: min(evidence.totals[name].rel_l2, _LARGEST_COUNTED) / max(evidence.incoming(name), one_rounding)
         for name in names
+        if len(evidence.candidate.stretches[name].working) == 1
+        and evidence.candidate.judgements[name].status is Status.SOUND
     }
-    return [name for name in sorted(gains, key=gains.__getitem__, reverse=True) if gains[name] >= _MAGNIFIES][
-        :MOST_WEIGHED
+    steep = [name for name in gains if gains[name] >= _MAGNIFIES]
+    return sorted(steep, key=gains.__getitem__, reverse=True)[:MOST_WEIGHED]
+
+
+def _measured_culprit(evidence: Evidence, ranked: Sequence[str], output: str, sample: int) -> str | None:
+    """The first where the rounding just before it, put into a sound run, gives most of the output's error.
+
+    A node's total error would prove nothing: on the one way to the output, any node's gives all of it.
+    """
+    side = evidence.candidate
+    nearby = {name: _rounded_near(evidence, name, sample) for name in ranked}
+
+    def roundings(name: str) -> dict[str, Change]:
+        return {each: own_change(side, each, sample) for each in nearby[name]}
+
+    tensors = list(dict.fromkeys(each for names in nearby.values() for each in names))
+    effects = (
+        evidence.weigher.changes(tensors, [partial(roundings, name) for name in ranked], sample) if tensors else []
+    )
+    marked = evidence.error_when_marked(output, sample)
+    for name, effect in zip(ranked, effects or [], strict=False):
+        # The roundings are the marked run's, so that is the run whose error they can give back.
+        if output in effect and effect[output].left_when_marked < _LEFT_AT_MOST * marked:
+            is_what_ships = evidence.errors_in(sample)[output] <= _MAGNIFIES * marked
+            return name if is_what_ships else None
+    return None
+
+
+def _rounded_near(evidence: Evidence, name: str, sample: int) -> list[str]:
+    side, found, front = evidence.candidate, [], [name]
+    for _ in range(_NEARBY + 1):
+        front = [each for each in dict.fromkeys(front) if each in side.stretches and each not in found]
+        found += front
+        front = [source for each in front for source in side.stretches[each].sources]
+    sound = [each for each in found if side.judgements[each].status is Status.SOUND and side.judgements[each].own_error]
+    return [
+        each for each in sound if each in evidence.model.producer and is_unquantized_float(side.observed(each, sample))
     ]
-
-
-def _first_reaching(evidence: Evidence, ranked: Sequence[str], output: str, sample: int) -> str | None:
-    """The first whose error is what arrives, or cannot be weighed. A mean near zero errs hugely, and harmlessly."""
-    ours, theirs = evidence.candidate.seen.trace, evidence.reference.seen.trace
-
-    def total_error(name: str) -> dict[str, Change]:
-        return {name: change_towards(ours.get(name, sample), theirs.get(name, sample))}
-
-    floats = [name for name in ranked if is_unquantized_float(ours.get(name, sample))]
-    usable = [name for name in floats if evidence.totals[name].reference_shape is None]
-    trials = [partial(total_error, name) for name in usable]
-    effects = evidence.weigher.changes(usable, trials, sample) if usable else None
-    observed = {output: evidence.errors_in(sample)[output]}
-    shares = {name: share(effect, observed) for name, effect in zip(usable, effects or [], strict=False)}
-    return next((name for name in ranked if shares.get(name, 1.0) >= LARGE_SHARE), None)

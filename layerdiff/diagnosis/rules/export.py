@@ -11,7 +11,7 @@ from layerdiff.data.capture import Instability, Paired
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
 from layerdiff.diagnosis.rules import export_causes as causes
-from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.tables import paired_modules
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect
 from layerdiff.graph.model import Node
@@ -93,7 +93,7 @@ def find_export_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     groups = _grouped(found)
     effects = evidence.weigher.own_errors(side, [names[0] for names in groups if len(names) == 1][:MOST_WEIGHED])
     findings = [_finding(evidence, paired, names, found[names[0]], effects.get(names[0])) for names in groups]
-    accounted = side.model.reach(faulty)
+    accounted = {name for each in findings for name in accounted_by(evidence, each, each.own_tensors)}
     notes = [
         ModulesPaired(paired_modules(paired)),
         *_unstable_modules(paired, findings),
@@ -141,6 +141,7 @@ def _finding(
     return ExportDiffers(
         nodes=[node.name for node in blamed],
         tensor=name,
+        own_tensors=names,
         sample=judgement.sample,
         impact=impact,
         share=impact.share if impact else None,

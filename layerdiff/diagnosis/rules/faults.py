@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from layerdiff.core.report import Element
-from layerdiff.core.vocabulary import Cause, Role
-from layerdiff.diagnosis.evidence import Evidence, SideEvidence
-from layerdiff.diagnosis.facts import Fact, FindingFact
-from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.diagnosis.rules.inputs import doubted_inputs
+from layerdiff.core.vocabulary import Cause, Check, Role, Witness
+from layerdiff.diagnosis.evidence import Evidence, SideEvidence, Testimony
+from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
+from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.rules.remedies import changed_weights, remedy_for
-from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect, largest, most_affected
+from layerdiff.diagnosis.weigh import Effect, largest, most_affected
 from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Reason, Status
 from layerdiff.numerics.formats import is_unquantized_float
@@ -30,7 +31,8 @@ class Deviation:
     differing: tuple[int, int] | None  # for a result that is no float: how many values, of how many
     non_finite: bool  # one has NaN or an infinity where the other has a number
     places: Sequence[Concentration]
-    worst: Element | None  # given only for a single node
+    breach: Element | None  # the element that is furthest past its allowance
+    check: Check | None  # that the nearest hypothesis failed
     same_in_reference: bool
 
 
@@ -44,6 +46,8 @@ class WrongResult(FindingFact):
     remedy: Fact
     also_in: Sequence[str] = ()
     moved_by_marking: float | None = None  # so far that the unmarked model may not have the fault
+    unshipped: bool = False  # it is wrong alone, but the unmarked outputs lack its effect
+    or_other_inputs: bool = False  # it reads inputs that only the user vouches for; set on one finding at most
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,11 @@ class DeadFault(Fact):
 
 
 @dataclass(frozen=True)
-class MarkingMadeFault(Fact):
-    """A node that is wrong only while tensors are returned."""
+class Artifacts(Fact):
+    """Nodes that look wrong only while tensors are returned. They are right alone, or else the outputs lack it."""
 
-    node: Node
+    nodes: Sequence[Node]
+    right_alone: bool
 
 
 def find_candidate_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
@@ -69,34 +74,34 @@ def find_reference_faults(evidence: Evidence, so_far: Conclusions) -> Conclusion
 
 
 def _find(evidence: Evidence, side: SideEvidence, so_far: Conclusions) -> Conclusions:
-    excused = {name for doubt in doubted_inputs(so_far) if doubt.side is side.role for name in doubt.readers}
-    is_candidate, notes = side.role is Role.CANDIDATE, list[Fact]()
+    notes = _artifacts(side)
     by_node: dict[int, str] = {}
     for name in side.with_status(Status.FAULT):
         node = side.node(name)
-        if name in excused:
+        if (side.role, name) in so_far.excused:
             continue
         if node.index not in side.model.live:
             notes.append(DeadFault(node))
-        elif is_candidate or not _same_on_both_sides(evidence, name):
+        elif side.role is Role.CANDIDATE or not evidence.is_shared(name):
             by_node.setdefault(node.index, name)
-    groups = _grouped(side, list(by_node.values()))
-    effects = evidence.weigher.own_errors(side, [group[0] for group in groups[:MOST_WEIGHED] if len(group) == 1])
-    findings, accounted = [], set[str]()
-    for group in groups:
-        name, effect = group[0], effects.get(group[0])
-        if is_candidate and effect and evidence.absent_when_plain(effect, side.judgements[name].sample):
-            notes.append(MarkingMadeFault(side.node(name)))
-        else:
-            findings.append(_finding(evidence, side, group, effect))
-            accounted |= evidence.model.reach([name]) | side.model.reach(group)
+    findings = [_finding(evidence, side, group) for group in _grouped(side, list(by_node.values()))]
+    accounted = {name for each in findings for name in accounted_by(evidence, each, each.own_tensors)}
+    doubted = next((at for at, each in enumerate(findings) if _may_be_the_inputs(evidence, side, each)), None)
+    if doubted is not None:
+        findings[doubted] = replace(findings[doubted], or_other_inputs=True)
     return Conclusions(findings=findings, notes=notes, accounted=accounted)
 
 
-def _same_on_both_sides(evidence: Evidence, name: str) -> bool:
-    """Whether the candidate is wrong here, with the very values that the reference has."""
-    judgement, tally = evidence.candidate.judgements.get(name), evidence.totals.get(name)
-    return bool(judgement and judgement.status is Status.FAULT and tally and not tally.outside)
+def _artifacts(side: SideEvidence) -> list[Fact]:
+    by_witness: dict[Witness | None, list[Node]] = {}
+    for name in side.with_status(Status.CLEARED):
+        by_witness.setdefault(side.testimony[name].cleared_by, []).append(side.node(name))
+    return [Artifacts(list(dict.fromkeys(nodes)), witness is Witness.ALONE) for witness, nodes in by_witness.items()]
+
+
+def _may_be_the_inputs(evidence: Evidence, side: SideEvidence, fault: WrongResult) -> bool:
+    reads_one = any(name in evidence.session.inputs for node in fault.stretch for name in node.reads)
+    return reads_one and side.setup.traits.inputs_unchecked
 
 
 def _grouped(side: SideEvidence, names: list[str]) -> list[list[str]]:
@@ -115,40 +120,53 @@ def _grouped(side: SideEvidence, names: list[str]) -> list[list[str]]:
     return [members for _, members in groups]
 
 
-def _finding(evidence: Evidence, side: SideEvidence, group: list[str], effect: Effect | None) -> WrongResult:
+def _finding(evidence: Evidence, side: SideEvidence, group: list[str]) -> WrongResult:
     name = group[0]
-    stretch, judgement = side.stretches[name], side.judgements[name]
-    impact = evidence.impact(effect, judgement.sample)
-    moved = _moved_by_marking(evidence, effect, judgement.sample) if effect and side.role is Role.CANDIDATE else None
+    stretch, judgement, testimony = side.stretches[name], side.judgements[name], side.testimony.get(name, Testimony())
+    effect, moved = testimony.effect if len(group) == 1 else None, None
+    if effect is not None and evidence.is_shared(name):
+        impact: Impact | None = Impact(largest(effect), None)
+    else:
+        impact = Impact(0.0, 0.0) if testimony.unshipped else evidence.impact(effect, judgement.sample)
+    if effect and side.role is Role.CANDIDATE and not {Witness.ALONE, Witness.EFFECT} & set(testimony.bore_out):
+        moved = _moved_by_marking(evidence, effect, judgement.sample)
     return WrongResult(
         nodes=list(dict.fromkeys(node for each in group for node in side.stretches[each].names)),
         side=side.role,
         tensor=name,
+        own_tensors=[each for member in group for each in side.stretches[member].targets],
         sample=judgement.sample,
         impact=impact,
         share=impact.share if impact and not moved else None,
+        evidence=testimony.bore_out,
         stretch=stretch.working,
         symptom=judgement.reason or _deviation(evidence, side, name),
         remedy=remedy_for(side, stretch),
         also_in=[side.node(each).name for each in group[1:]],
         moved_by_marking=moved,
+        unshipped=testimony.unshipped,
     )
 
 
 def _deviation(evidence: Evidence, side: SideEvidence, name: str) -> Deviation:
     judgement = side.judgements[name]
     actual, exact = side.observed(name, judgement.sample), side.replay(name, judgement.sample).exact(name)
-    tally = Tally(0, 0).add(actual, exact)
+    tally = Tally(0, 0).add(actual, exact, judgement.sample)
     numbers = actual.shape == exact.shape and exact.dtype.kind not in "USc"
-    shared = side.role is Role.CANDIDATE and _same_on_both_sides(evidence, name)
+    breach = tally.worst
+    if numbers and judgement.breach is not None:
+        index = np.unravel_index(judgement.breach, exact.shape)
+        breach = Element(judgement.sample, [int(at) for at in index], float(actual[index]), float(exact[index]))
+    nearest = min(judgement.attempts, key=lambda attempt: attempt.excess, default=None)
     return Deviation(
         own_error=judgement.own_error,
         steps=judgement.steps,
         differing=None if is_unquantized_float(exact) else (tally.outside, tally.count),
         non_finite=not tally.finite,
         places=concentrations(gap(actual, exact)) if numbers else [],
-        worst=tally.worst if len(side.stretches[name].working) == 1 else None,
-        same_in_reference=shared and evidence.totals[name].count > 0,
+        breach=breach,
+        check=nearest.check if nearest else None,
+        same_in_reference=side.role is Role.CANDIDATE and evidence.is_shared(name) and evidence.totals[name].count > 0,
     )
 
 

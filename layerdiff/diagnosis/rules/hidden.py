@@ -1,7 +1,7 @@
 """Faults that are there only while nobody looks: the marked run is right, and the plain one is not."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layerdiff.backends.capabilities import Optimizer
 from layerdiff.core.errors import RunFailure
@@ -9,15 +9,12 @@ from layerdiff.core.vocabulary import Cause
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.diagnosis.rules.faults import MarkingMadeFault
 from layerdiff.judge.judgement import Reason, Status
-from layerdiff.numerics.formats import FP32, coarsest
-from layerdiff.numerics.ops.base import FP32_UNIT
-from layerdiff.numerics.stats import Tally, distance
+from layerdiff.numerics.stats import distance
 
 _REPEATS = 8  # runs of one engine on one input; they cost little beside its build
-_DRIFT = 3  # times the marked run's error; less is what any change of kernels does
 _WORTH_A_NOTE = 1e-5  # the default tolerance, below which a reader would not notice that the outputs moved
 
 
@@ -85,45 +82,39 @@ def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     if any(plain is store for store in builds):
         return Conclusions()
     # In batches, each build leaves most fusions alone, so its outputs are no clean baseline.
-    batched = len(builds) > 1 and not side.seen.pieced and not so_far.findings
+    batched = len(builds) > 1 and not side.seen.pieced and not so_far.findings and not evidence.session.quantized
     names = [name for name in evidence.outputs if name in plain and name in evidence.totals]
+    ledger = replace(so_far.ledger or evidence.ledger, shipped=plain, outputs=names)
     found, moved = Conclusions(), 0.0
     for name in (each for each in names if each in side.model.producer):
-        drift = evidence.compare(name, plain, side.seen.trace)
-        total = evidence.compare(name, plain, evidence.reference.seen.shipped)
-        moved = max(moved, drift.rel_l2)
-        if _is_suspect(evidence, evidence.totals[name], drift, total, batched=batched):
-            found += _judge_output(evidence, name, plain, total, batched=batched, first=not found.findings)
-    explained = found.findings or any(isinstance(note, MarkingMadeFault) for note in so_far.notes)
-    if moved > _WORTH_A_NOTE and not explained:
+        moved = max(moved, evidence.compare(name, plain, side.seen.trace).rel_l2)
+        clean = not batched and (name not in evidence.set_aside or name in so_far.accounted)
+        if not all(_is_balanced(evidence, ledger, row, marked_is_clean=clean) for row in ledger.rows_of(name)):
+            found += _judge_output(evidence, name, plain, marked_is_clean=clean, first=not found.findings)
+    if moved > _WORTH_A_NOTE and not found.findings and not evidence.set_aside:
         found += Conclusions(notes=[MarkingMovedOutputs(moved)])
     return found
 
 
-def _is_suspect(evidence: Evidence, marked: Tally, drift: Tally, total: Tally, *, batched: bool) -> bool:
-    """`marked` and `total` are the marked and the plain output against the reference; `drift`, against each other."""
-    side = evidence.candidate
-    if batched and not evidence.session.quantized:
-        fmt = coarsest(side.assumed.formats)
-        return total.rel_l2 > 8 * (FP32_UNIT if fmt is FP32 else fmt.unit)
-    noise = 4 * FP32_UNIT + side.setup.traits.resolution
-    in_the_norm = drift.rel_l2 > _DRIFT * marked.rel_l2 + noise
-    in_one_element = max(drift.peaks) > 2 * _DRIFT * max(marked.peaks) + 4 * noise * marked.magnitude
-    no_worse = total.rel_l2 <= marked.rel_l2 and max(total.peaks) <= max(marked.peaks)
-    return (in_the_norm or in_one_element) and (batched or not no_worse)
+def _is_balanced(evidence: Evidence, ledger: Ledger, row: Row, *, marked_is_clean: bool) -> bool:
+    """The marked run is the best measure of an honest one, since each of its nodes is sound or a finding."""
+    if marked_is_clean:
+        return ledger.is_as_marked(row, evidence.candidate.seen.trace)
+    if ledger.is_fp32_noise(row):
+        return True
+    honest = evidence.honest_cost(ledger, row)
+    return honest is not None and honest.times <= 1
 
 
-def _judge_output(
-    evidence: Evidence, name: str, plain: Store, total: Tally, *, batched: bool, first: bool
-) -> Conclusions:
+def _judge_output(evidence: Evidence, name: str, plain: Store, *, marked_is_clean: bool, first: bool) -> Conclusions:
     """One output of the unmarked run, against all that rounding could do to it along the whole model."""
     evidence.session.progress("Checking what marking changed")
-    marked = evidence.totals[name].rel_l2
+    marked, total = evidence.totals[name].rel_l2, evidence.compare(name, plain, evidence.reference.seen.shipped)
     judgement = evidence.candidate.in_build(name, plain, left_out=plain.names)
     if judgement.status is Status.SOUND and not judgement.breaks_values:
         return Conclusions(coarse=judgement.coarse)
     if judgement.status in (Status.FAULT, Status.SOUND):
-        findings = [_finding(evidence, name, judgement.sample, None if batched else marked)] if first else []
+        findings = [_finding(evidence, name, judgement.sample, marked if marked_is_clean else None)] if first else []
         return Conclusions(findings=findings, accounted=[name])
     doubts: Sequence[Fact] = [UnjudgedDrift(name, total.rel_l2, marked, judgement.reason)] if total.outside else []
     return Conclusions(doubts=doubts)

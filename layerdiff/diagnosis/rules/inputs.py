@@ -11,29 +11,46 @@ from layerdiff.diagnosis.rules.remedies import MarkNarrower, narrower_marking
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 
+_UNRELATED = 0.25  # own error; another image or another sentence is off by about 1, and one with a like background less
+
 
 @dataclass(frozen=True)
 class OtherInputs(Fact):
-    """Every reader of this input looks faulty. `nodes` are to blame if the inputs are the same after all."""
+    """Every reader of this input is wrong, and `sound` nodes below are right. Else `nodes` are to blame."""
 
     input: str
     side: Role
     readers: Sequence[str]  # their tensors, which no other rule may blame
+    sound: int
     nodes: Sequence[str]
     narrowing: MarkNarrower | None
 
 
 def find_other_inputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     doubts = []
-    for side in evidence.sides:
-        if not side.setup.traits.inputs_unchecked:
-            continue
-        for name in evidence.session.inputs.names:
-            readers = _readers(side, name)
-            if readers and all(side.judgements[each].status is Status.FAULT for each in readers):
-                first = side.stretches[readers[0]]
-                doubts.append(OtherInputs(name, side.role, readers, first.names, narrower_marking(side, first)))
-    return Conclusions(doubts=doubts)
+    for side in (each for each in evidence.sides if each.setup.traits.inputs_unchecked):
+        readers = {name: _readers(side, name) for name in evidence.session.inputs.names}
+        wrong = {name: tensors for name, tensors in readers.items() if _all_look_wrong(side, tensors)}
+        explained = {tensor for tensors in wrong.values() for tensor in tensors}
+        sound = [name for name in side.with_status(Status.SOUND) if name in side.model.reach(explained)]
+        # Other inputs spoil their readers and nothing else, so there must be something else that is right.
+        if sound:
+            for name, tensors in wrong.items():
+                first = side.stretches[tensors[0]]
+                narrowing = narrower_marking(side, first)
+                doubts.append(OtherInputs(name, side.role, tensors, len(sound), first.names, narrowing))
+    return Conclusions(doubts=doubts[:1], excused=[(each.side, name) for each in doubts for name in each.readers])
+
+
+def _all_look_wrong(side: SideEvidence, readers: Sequence[str]) -> bool:
+    """Either several that share no node are wrong, or the result has nothing to do with this input."""
+    if not readers or any(side.judgements[name].status is not Status.FAULT for name in readers):
+        return False
+    nodes = [
+        node for name in {side.node(name): name for name in readers}.values() for node in side.stretches[name].names
+    ]
+    several = len(set(map(side.node, readers))) > 1 and len(nodes) == len(set(nodes))
+    return several or all(not (side.judgements[name].own_error or 0) < _UNRELATED for name in readers)
 
 
 def _readers(side: SideEvidence, name: str) -> list[str]:
@@ -46,5 +63,5 @@ def _readers(side: SideEvidence, name: str) -> list[str]:
     ]
 
 
-def doubted_inputs(so_far: Conclusions) -> list[OtherInputs]:
-    return [doubt for doubt in so_far.doubts if isinstance(doubt, OtherInputs)]
+def doubted_inputs(so_far: Conclusions) -> bool:
+    return bool(so_far.excused)

@@ -1,12 +1,11 @@
 """Decisions that fell the other way although each was sound on its own inputs. That is rounding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
+from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.diagnosis.weigh import share
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 from layerdiff.judge.replay import decides
@@ -34,16 +33,11 @@ def explain_near_ties(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     side = evidence.candidate
     flipped = [name for name in side.with_status(Status.SOUND) if _flipped(evidence, name)]
     flipped = [name for name in flipped if name not in so_far.accounted]
-    after = evidence.model.reach(flipped)
-    notes, excused = list[Fact](), []
-    for name in so_far.past_limit(evidence):
-        if name in so_far.accounted:
-            continue
-        if _only_reordered(evidence, name):
-            notes.append(RowsReordered(name))
-            excused.append(name)
-        elif name in after and _follows_from(evidence, flipped, name):
-            excused.append(name)
+    past = [name for name in so_far.past_limit(evidence) if name not in so_far.accounted]
+    reordered = [name for name in past if _only_reordered(evidence, name)]
+    below = evidence.model.reach(flipped)
+    excused = reordered + _explained(evidence, so_far, flipped, [n for n in past if n in below and n not in reordered])
+    notes: list[Fact] = [RowsReordered(name) for name in reordered]
     if flipped:
         notes.append(NearTies(list(dict.fromkeys(side.node(name).name for name in flipped)), excused))
     accounted = [] if evidence.session.options.tolerance_given else excused
@@ -72,10 +66,13 @@ def _only_reordered(evidence: Evidence, output: str) -> bool:
     )
 
 
-def _follows_from(evidence: Evidence, flipped: Sequence[str], output: str) -> bool:
-    """Whether the candidate's decisions, put into the reference run, give this output its error, or may."""
-    sample, trace = evidence.worst_sample(output), evidence.candidate.seen.trace
-    effect = evidence.weigher.replacement({name: trace.get(name, sample) for name in flipped}, sample)
-    if effect is None or output not in effect:
-        return True
-    return share(effect, {output: evidence.errors_in(sample)[output]}) >= LARGE_SHARE
+def _explained(evidence: Evidence, so_far: Conclusions, flipped: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """The outputs that are within their limit of a sound run that decides as the candidate did."""
+    ledger = evidence.ledger_without(so_far.struck, flipped) if outputs else None
+    if ledger is None:
+        return []
+    # The decisions are the marked run's. The unmarked one may have met other ties, and has been held against it.
+    marked = evidence.candidate.seen.trace
+    ledger = replace(ledger, outputs=[name for name in outputs if name in marked])
+    still_past = [{row.output for row, _ in ledger.past_limit(coarse=True, run=run)} for run in (None, marked)]
+    return [name for name in ledger.outputs if not all(name in each for each in still_past)]

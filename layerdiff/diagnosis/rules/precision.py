@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import FindingFact
-from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import is_coarser
@@ -72,4 +72,4 @@ def _by_numbers(evidence: Evidence, declared: Precision) -> Conclusions | None:
         stretch=stretch.working,
         counts=Counter(each.arithmetic for each in judgements if each.arithmetic).most_common(),
     )
-    return Conclusions(findings=[finding], accounted=evidence.model.reach(lower))
+    return Conclusions(findings=[finding], accounted=accounted_by(evidence, finding, lower))

@@ -89,12 +89,12 @@ def rank_quantizers(evidence: Evidence, so_far: Conclusions) -> Conclusions:
 def _errors_past_limit(evidence: Evidence, so_far: Conclusions) -> list[float]:
     """Below another finding an output counts only if it is past the limit without that too, as when it is marked."""
     limit, errors = evidence.session.options.max_error, []
-    for name in evidence.past_limit(coarse=True):
+    for name, excess in (so_far + Conclusions(coarse=True)).past_limit(evidence).items():
         marked = evidence.totals[name].rel_l2 if name in evidence.totals else 0.0
         if so_far.has(Cause.OPTIMIZATION) and marked > limit:
             errors.append(marked)
         elif name not in so_far.accounted:
-            errors.append(evidence.without_padding.get(name, evidence.outputs[name].rel_l2))
+            errors.append(excess.error)
     return errors
 
 

@@ -8,12 +8,21 @@ import numpy as np
 
 from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
-from layerdiff.diagnosis.facts import Fact, FindingFact
-from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
+from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.weigh import Effect, largest, share
 from layerdiff.graph.model import Model, Node
 from layerdiff.judge.judgement import Event, Status
-from layerdiff.numerics.formats import FORMATS, FP16, Format, is_unquantized_float, whole, widen
+from layerdiff.numerics.formats import (
+    FORMATS,
+    FP16,
+    Array,
+    Format,
+    is_unquantized_float,
+    past_whole_numbers,
+    whole,
+    widen,
+)
 
 _MOST_WEIGHED = 32  # more than for faults, since each layer's mask overflows harmlessly before the one that counts
 _NOTICEABLE = 8 * FP16.unit  # an effect of fewer roundings cannot be told from them
@@ -48,7 +57,7 @@ class HarmlessOverflows(Fact):
 
 
 def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
-    side, worst = evidence.candidate, evidence.largest_error
+    side, worst = evidence.candidate, max((row.left.rel_l2 for row in evidence.ledger.rows), default=0.0)
     events = side.having(lambda judgement: judgement.event and judgement.status is Status.SOUND)
     # An event is weighed only if the outputs err by as much as it would take to make it a finding.
     worth_weighing = {
@@ -60,19 +69,25 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     effects = evidence.weigher.own_errors(side, ranked[:_MOST_WEIGHED], event_only=True)
     findings, doubts, harmless, accounted = [], [], [], set(so_far.accounted)
     past_limit = so_far.past_limit(evidence)
+    below_faults = evidence.model.reach(name for each in so_far.findings for name in each.own_tensors) | accounted
+    inherited: set[str] = set()  # below a loss that was found here
     for name in events:
-        if name in accounted and not _leaves_range_anyway(evidence, name):
+        is_heir = name in inherited and not (_event(evidence, name) is Event.OVERFLOW and _anyway(evidence, name))
+        if is_heir or (name in below_faults and not _anyway(evidence, name)):
             continue
-        if name in effects and _reaches(evidence, name, effects[name]):
-            findings.append(_finding(evidence, name, effects[name]))
-            accounted |= evidence.model.reach([name])
-        elif _event(evidence, name) is not Event.OVERFLOW or name in accounted:
+        reaches = name in effects and _reaches(evidence, name, effects[name])
+        if reaches or (name not in inherited and _breaks_both_sides(evidence, name)):
+            findings.append(finding := _finding(evidence, name, effects[name] if reaches else None))
+            accounted |= accounted_by(evidence, finding, [name])
+            inherited |= evidence.model.reach([name])
+        elif _event(evidence, name) is not Event.OVERFLOW or name in accounted or name in inherited:
             continue
         elif name in effects or not worth_weighing[Event.OVERFLOW] or not past_limit:
             harmless.append(side.node(name).name)
         elif not evidence.model.reach([name]).isdisjoint(past_limit):
             doubts.append(UnweighedOverflow(side.node(name)))
-    notes = [HarmlessOverflows(harmless)] if harmless else []
+    # Where FP16 is widened, no overflow reaches an output, and another note says what a GPU would make of them.
+    notes = [HarmlessOverflows(harmless)] if harmless and not side.setup.traits.widens_fp16 else []
     return Conclusions(findings=findings, doubts=doubts, notes=notes, accounted=accounted)
 
 
@@ -89,10 +104,37 @@ def _gravest_first(evidence: Evidence, names: list[str]) -> list[str]:
     return [name for name in names if _event(evidence, name) is not Event.UNDERFLOW] + underflows
 
 
-def _leaves_range_anyway(evidence: Evidence, name: str) -> bool:
-    """Below an earlier finding, an overflow is a cause of its own only if the reference's values are too large too."""
-    tally = evidence.totals.get(name)
-    return tally is not None and _event(evidence, name) is Event.OVERFLOW and tally.magnitude > FP16.largest
+def _anyway(evidence: Evidence, name: str) -> bool:
+    """Below an earlier finding, a loss is a cause of its own only if the reference's values would suffer it too."""
+    side, reference = evidence.candidate, evidence.reference.seen.trace
+    sample, event = side.judgements[name].sample, _event(evidence, name)
+    if name not in reference or not is_unquantized_float(right := reference.get(name, sample)):
+        return False
+    lost = side.on_sample(name, sample).lost
+    if lost is None or lost.shape != right.shape:
+        return False
+    if event is Event.WHOLE_NUMBERS:
+        return past_whole_numbers(widen(right), FORMATS[side.judgements[name].arithmetic or Precision.FP16])
+    sizes = np.abs(widen(right)[lost])
+    beyond_range = sizes > FP16.largest if event is Event.OVERFLOW else sizes < FP16.smallest
+    return bool(2 * np.count_nonzero(beyond_range) > sizes.size)
+
+
+def _breaks_both_sides(evidence: Evidence, name: str) -> bool:
+    """Whether an overflow's infinities go on to an output in which the reference has them too. A mask's end earlier."""
+    side, sample = evidence.candidate, evidence.candidate.judgements[name].sample
+
+    def is_broken(value: Array) -> bool:
+        return is_unquantized_float(value) and not np.isfinite(value).all()
+
+    broken = {each for each in evidence.outputs if all(map(is_broken, evidence.shipped(each, sample)))}
+    if not broken or _event(evidence, name) is not Event.OVERFLOW:
+        return False
+    tainted = {name} if is_broken(side.observed(name, sample)) else set()
+    for later in side.having():
+        if not tainted.isdisjoint(side.stretches[later].sources) and is_broken(side.observed(later, sample)):
+            tainted.add(later)
+    return not tainted.isdisjoint(broken)
 
 
 def _reaches(evidence: Evidence, name: str, effect: Effect) -> bool:
@@ -124,17 +166,20 @@ def _made_of_integers(model: Model, name: str) -> bool:
     return any(dtype is not None and dtype.kind == "i" and dtype.itemsize > 2 for dtype in cast_from)
 
 
-def _finding(evidence: Evidence, name: str, effect: Effect) -> RangeLoss:
+def _finding(evidence: Evidence, name: str, effect: Effect | None) -> RangeLoss:
+    """Without an `effect`, it is one that both sides have, and that leaves NaN or infinities in an output."""
     side, event = evidence.candidate, _event(evidence, name)
     stretch, judgement = side.stretches[name], side.judgements[name]
     sample, fmt = judgement.sample, FORMATS[judgement.arithmetic or Precision.FP16]
     exact = widen(side.replay(name, sample).exact(name))
     lost = np.abs(exact[side.on_sample(name, sample).lost].astype(np.float64))
-    impact, peak = evidence.impact(effect, sample), float(lost.max(initial=0))
+    impact = Impact(math.inf, None) if effect is None else evidence.impact(effect, sample)
+    peak = float(lost.max(initial=0))
     return RangeLoss(
         cause=Cause.UNDERFLOW if event is Event.UNDERFLOW else Cause.OVERFLOW,
         nodes=stretch.names,
         tensor=name,
+        own_tensors=[name],
         sample=sample,
         impact=impact,
         share=impact.share if impact else None,

@@ -37,9 +37,10 @@ class DiffersBelowUnjudged(Fact):
 
 @dataclass(frozen=True)
 class MissingOutputs(Fact):
-    """One side lacks these."""
+    """One side lacks these or, if `only_plain`, the file of the unmarked model's outputs does."""
 
     outputs: Sequence[str]
+    only_plain: bool = False
 
 
 def find_unjudged(evidence: Evidence, so_far: Conclusions) -> Conclusions:
@@ -80,4 +81,7 @@ def _is_unsettled(evidence: Evidence, name: str) -> bool:
 
 def find_missing_outputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     missing = [name for name in evidence.model.outputs if name not in evidence.outputs]
-    return Conclusions(doubts=[MissingOutputs(missing)] if missing else [])
+    plain = evidence.candidate.setup.saved_plain
+    unchecked = [name for name in evidence.outputs if plain and name not in plain and name in evidence.model.producer]
+    doubts = (MissingOutputs(missing), MissingOutputs(unchecked, only_plain=True))
+    return Conclusions(doubts=[each for each in doubts if each.outputs])

@@ -7,22 +7,26 @@ from layerdiff.diagnosis import tables
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Diagnosis, Fact
 from layerdiff.diagnosis.rules import (
+    allowed,
     amplified,
     caveats,
     export,
     faults,
     hidden,
     inputs,
+    leftover,
     near_ties,
+    non_finite,
     precision,
     quantization,
     ranges,
     saturation,
     summary,
+    truncation,
     unjudged,
+    widened,
 )
 from layerdiff.diagnosis.rules.conclusions import Conclusions, Rule, is_allowed
-from layerdiff.session.emulation import Emulations
 
 
 def conclude(evidence: Evidence) -> Conclusions:
@@ -40,6 +44,7 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
     if same_inputs:
         yield ranges.find_range_losses
     yield precision.find_lower_precision
+    yield allowed.strike_allowed
     yield unjudged.find_unjudged
     # What is left of the outputs' error, which means something only once every node has been seen to be right.
     if same_inputs and evidence.complete:
@@ -48,32 +53,36 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
         if evidence.session.quantized:
             yield quantization.rank_quantizers
         yield near_ties.explain_near_ties
+        yield leftover.find_leftover
+        yield truncation.explain_truncation
         yield amplified.find_amplified
     yield unjudged.find_missing_outputs
+    yield non_finite.find_non_finite
+    yield widened.tell_what_a_gpu_does
     yield caveats.add_caveats
 
 
-def diagnose(evidence: Evidence, emulations: Emulations) -> Diagnosis:
+def diagnose(evidence: Evidence) -> Diagnosis:
     evidence.session.progress("Weighing the errors")
     found, side, paired = conclude(evidence), evidence.candidate, evidence.reference.seen.paired
-    allowed = [each for each in found.findings if is_allowed(evidence, each)]
+    accepted = [each for each in found.findings if is_allowed(evidence, each)]
     verdict, summed_up = _verdict(evidence, found)
     # A tolerance is suggested only where nothing is wrong, so that it cannot bless a bug.
-    suggesting = verdict in (Verdict.MATCH, Verdict.ROUNDING) and not allowed
+    suggesting = verdict in (Verdict.MATCH, Verdict.ROUNDING) and not accepted
     within_limit = set(evidence.outputs).difference(found.past_limit(evidence))
     layers = tables.layers(evidence, suggesting=suggesting)
     return Diagnosis(
         verdict=verdict,
         summary=summed_up,
         findings=[each for each in found.findings if not is_allowed(evidence, each)],
-        allowed=allowed,
+        allowed=accepted,
         notes=(*found.notes, *found.doubts) if verdict is Verdict.DIVERGED else found.notes,
         layers=layers,
         outputs=tables.outputs(evidence, suggest_for=within_limit if suggesting else ()),
         first_divergence=tables.first_divergence(layers),
         unjudged=found.unjudged,
         unobserved=[name for name in side.model.tensors if name not in side.judgements] if evidence.complete else (),
-        emulated=tables.emulated_costs(evidence, emulations),
+        emulated=tables.emulated_costs(evidence),
         stages=evidence.stages,
         pairing=tables.paired_modules(paired) if paired else None,
         quantizers=found.quantizers,
@@ -85,7 +94,7 @@ def _verdict(evidence: Evidence, found: Conclusions) -> tuple[Verdict, Fact]:
         return Verdict.DIVERGED, summary.of_findings(evidence, findings)
     past_limit = found.past_limit(evidence)
     if evidence.session.options.tolerance_given and past_limit and not inputs.doubted_inputs(found):
-        return Verdict.DIVERGED, summary.OutsideTolerance(past_limit)
+        return Verdict.DIVERGED, summary.OutsideTolerance(list(past_limit))
     if found.doubts:
         return Verdict.INCONCLUSIVE, summary.Doubts(found.doubts)
     if found.findings or found.beyond_fp32(evidence):

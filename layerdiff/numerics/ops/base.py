@@ -1,13 +1,26 @@
 """What an operator takes and gives."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from layerdiff.numerics.formats import Array
+from layerdiff.numerics.formats import FP16, FP32, Array, Format
 
 # FP32 kernels use fast division, square roots and polynomials: a few units in the last place, not half of one.
 FP32_UNIT = 2.0**-21
+# Additions and multiplications are rounded exactly on all hardware. This leaves room for a folded constant.
+IEEE_UNIT = 2.0**-23
+
+
+def summing(terms: int, fmt: Format) -> float:
+    """What a typical sum of this length adds to one rounding. Only FP16 and FP32 are usual as accumulators.
+
+    The errors of the partial sums add in squares. FP32 may go term by term; a tensor core rounds once in 16 terms.
+    """
+    if terms <= 1 or fmt not in (FP32, FP16):
+        return 1.0
+    return 1 + math.sqrt(terms) / (5 if fmt is FP32 else 16)
 
 
 @dataclass
@@ -27,13 +40,15 @@ class Call:
         return self.attributes.get(name, default)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Algorithm:
     """A legitimate way to compute an operator that costs more than its format's rounding."""
 
     name: str
     allowance: Callable[[float], Array]  # from the format's unit
     on_cpu: bool = True
+    leans: bool = False  # its error may be one-sided
+    coarse: bool = False  # even in FP32, it errs by far more than FP32's rounding
 
 
 @dataclass
@@ -47,6 +62,10 @@ class Computed:
     values: list[Any]
     spread: Callable[[], Array] | None = None
     probe: bool = False
+    inner: Callable[[], Array] | None = None  # the spread when the operands are exact, where that is far less
+    drift: Callable[[], Array] | None = None  # the part of the spread that can lean one way, if not all can
+    parts: Sequence[Array] = ()  # terms that are added into the result, each of which a fault could weigh wrongly
+    exactly_rounded: bool = False  # it only adds and multiplies, so no kernel approximates it
     terms: int = 1  # the length of its sums
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
     result_on_overflow: Array | float | None = None  # finite, though such an intermediate overflowed

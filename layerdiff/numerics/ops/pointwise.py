@@ -10,8 +10,8 @@ import numpy as np
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.base import Algorithm, Call, Computed, Kernel, Unsupported
 
-FAST_TANH = 2.0**-11  # the error of the tanh instruction of NVIDIA GPUs
-_NUDGE = 2.0**-20
+FAST_TANH = 2.0**-11  # the relative error of NVIDIA's tanh.approx instruction
+_NUDGE = 2.0**-20  # a step for the slope, small enough to act linearly
 
 
 def _special() -> Any:
@@ -67,12 +67,13 @@ def _curve(call: Call) -> Computed:
     def spread() -> Array:
         return np.abs(y) + np.abs(function(x * (1 + _NUDGE), call) - y) / _NUDGE + absolute * scale()
 
+    def through_fast_tanh(u: float) -> Array:
+        tanh_part = y if call.op in ("Tanh", "Mish") else y - (0.5 if call.op == "Sigmoid" else x / 2)
+        return u * spread() + FAST_TANH * np.abs(tanh_part)
+
     algorithms = []
     if call.op in _THROUGH_TANH or call.get("approximate") == "tanh":
-        reach = (lambda: np.abs(y)) if call.op == "Tanh" else scale
-        algorithms.append(Algorithm("fast tanh", lambda u: u * spread() + FAST_TANH / 2 * reach(), on_cpu=False))
-    if call.op in ("Exp", "Softplus", "Elu", "Selu", "Erf", "Log", "Sin", "Cos"):
-        algorithms.append(Algorithm(f"fast {call.op.lower()}", lambda u: (u + 2.0**-18) * spread()))
+        algorithms.append(Algorithm("fast tanh", through_fast_tanh, on_cpu=False, coarse=True))
     return Computed([y], spread, algorithms=algorithms)
 
 
@@ -86,13 +87,19 @@ def _sum(call: Call) -> Computed:
     terms = _operands(call)
     y = functools.reduce(np.subtract if call.op == "Sub" else np.add, terms)
     share = len(terms) if call.op == "Mean" else 1
-    return Computed([y / share if share > 1 else y], lambda: sum(map(np.abs, terms), np.zeros(y.shape)) / share)
+    return Computed(
+        [y / share if share > 1 else y],
+        lambda: sum(map(np.abs, terms), np.zeros(y.shape)) / share,
+        inner=(lambda: np.abs(y)) if call.op in ("Add", "Sub") else None,
+        parts=terms,
+        exactly_rounded=True,
+    )
 
 
 def _scaled(function: Callable[..., Array]) -> Kernel:
     def kernel(call: Call) -> Computed:
         y = function(*_operands(call))
-        return Computed([y], lambda: 2 * np.abs(y))
+        return Computed([y], lambda: 2 * np.abs(y), exactly_rounded=call.op == "Mul")
 
     return kernel
 

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from layerdiff.numerics.formats import Array
+from layerdiff.numerics.formats import Array, varied
 from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 from layerdiff.numerics.ops.windows import Windows, trailing
 
@@ -25,9 +25,21 @@ def _bilinear(
         total = np.sqrt(np.abs(multiply(a * a, b * b))) + np.abs(y)
         return total if bias is None else total + np.abs(bias)
 
-    # Tensor cores add groups of products with truncation, so their error grows with the length, not its root.
-    drift = Algorithm("long sum", lambda u: (u + terms * FP32_UNIT / 64) * spread(), on_cpu=True)
-    return Computed([y], spread, terms=terms, peak=lambda: 2 * spread(), algorithms=[drift])
+    # Tensor cores truncate their FP32 sum once in 8 terms, so its error grows with the length and not with the root.
+    # On any hardware, so does that of a sum of equal terms.
+    long_sum = Algorithm(
+        "long sum", lambda u: (u + terms * FP32_UNIT / 64) * spread(), not (varied(a) and varied(b)), leans=True
+    )
+    return Computed(
+        [y],
+        spread,
+        drift=lambda: 2 * np.abs(y) + (0 if bias is None else 2 * np.abs(bias)),
+        parts=() if bias is None else (bias,),
+        exactly_rounded=True,
+        terms=terms,
+        peak=lambda: 2 * spread(),
+        algorithms=[long_sum],
+    )
 
 
 def _flat_matmul(a: Array, b: Array) -> Array:
@@ -85,7 +97,7 @@ def _conv(call: Call) -> Computed:
     if spread and max(w.shape[2:]) > 1 and w.shape[1] > 1 and set(windows.strides) == set(windows.dilations) == {1}:
 
         def transformed(unit: float) -> Array:
-            # The transforms mix a whole tile, so a quiet pixel takes on the error of its loud neighbours.
+            # As in cuDNN. The transforms mix a whole tile, so a quiet pixel takes on the error of its loud neighbours.
             loud = np.sqrt(np.mean(spread() ** 2, axis=tuple(range(2, x.ndim)), keepdims=True))
             return (2 * unit + 8 * FP32_UNIT) * (spread() + loud)
 

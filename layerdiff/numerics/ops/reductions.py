@@ -21,8 +21,14 @@ def _summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array 
     def peak() -> Array:
         return add(np.abs(x))
 
-    drift = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * peak() / divisor)
-    return Computed([y], spread, terms=terms, peak=peak, algorithms=[drift])
+    # Nearly equal terms, added one by one, are all rounded the same way: on average by half a unit of half the sum.
+    long_sum = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * np.abs(y), leans=True)
+    return Computed([y], spread, exactly_rounded=True, terms=terms, peak=peak, algorithms=[long_sum])
+
+
+def _row_drift(y: Array, terms: int) -> Array:
+    """A row shares its divisor, and so its rounding. Over many rows that averages out."""
+    return np.abs(y) * (2 + 6 / math.sqrt(max(y.size / max(terms, 1), 1)))
 
 
 def _reduce(call: Call) -> Computed:
@@ -67,14 +73,18 @@ def _softmax(call: Call) -> Computed:
     p /= total
     y = p if call.op == "Softmax" else shifted - np.log(total)
 
-    def spread() -> Array:
-        size = np.abs(x)
+    terms = math.prod(x.shape[axis] for axis in axes)
+
+    def spread(scores: Array) -> Array:
+        size = np.abs(scores)
         if call.op == "Softmax":
             size[p == 0] = 0  # a masked position stays zero however its score is rounded
         size += 2 + np.nansum(p * size, axes, keepdims=True)
         return p * size if call.op == "Softmax" else size + np.abs(y)
 
-    return Computed([y], spread, terms=math.prod(x.shape[axis] for axis in axes))
+    # However its scores are rounded, a row of probabilities still sums to 1.
+    drift = (lambda: _row_drift(y, terms)) if call.op == "Softmax" else None
+    return Computed([y], lambda: spread(x), inner=lambda: spread(shifted), drift=drift, terms=terms)
 
 
 def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: Array | float) -> Computed:
@@ -97,13 +107,18 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
         lost = FP32_UNIT * (1 + math.sqrt(terms) / 8) * (mean**2 + variance) / deviation**2
         return u * spread() + in_output(lost * np.abs(unit)) * np.abs(gain)
 
+    def drift() -> Array:
+        return _row_drift(y, terms) + 2 * (np.abs(bias) + in_output(np.abs(mean) / deviation) * np.abs(gain))
+
+    y = in_output(unit) * gain + bias
     return Computed(
-        [in_output(unit) * gain + bias],
+        [y],
         spread,
+        drift=drift,
         terms=terms,
         peak=lambda: in_output(np.sum(x * x, axes, keepdims=True)),
         result_on_overflow=bias,
-        algorithms=[Algorithm("one-pass variance", one_pass)],
+        algorithms=[Algorithm("one-pass variance", one_pass, leans=True)],
     )
 
 

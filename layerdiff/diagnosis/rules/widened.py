@@ -1,0 +1,34 @@
+"""An FP16 file on a runtime that computes it in FP32, and so passes what a GPU would not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.weigh import MOST_WEIGHED, largest
+from layerdiff.graph.float_types import computes_in_fp16
+from layerdiff.judge.judgement import Event
+
+
+@dataclass(frozen=True)
+class WithRealRounding(Fact):
+    """Rounded as its types say, the file is off by `error`. The overflows in `nodes` each take it past the limit."""
+
+    error: float
+    past_limit: bool
+    nodes: Sequence[str]
+
+
+def tell_what_a_gpu_does(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    side, limit = evidence.candidate, evidence.session.options.max_error
+    if not side.setup.traits.widens_fp16 or not computes_in_fp16(side.setup.model):
+        return Conclusions()
+    rounded = evidence.emulations.as_typed()
+    if rounded is None or not evidence.outputs:
+        return Conclusions()
+    error = max(evidence.compare(name, rounded, evidence.reference.seen.shipped).rel_l2 for name in evidence.outputs)
+    overflows = side.having(lambda judgement: judgement.event is Event.OVERFLOW) if error > limit else []
+    effects = evidence.weigher.own_errors(side, overflows[:MOST_WEIGHED], event_only=True)
+    nodes = [side.node(name).name for name, effect in effects.items() if largest(effect) > limit]
+    return Conclusions(notes=[WithRealRounding(error, error > limit, nodes)])

@@ -1,0 +1,64 @@
+"""What a narrow format loses beyond rounding: values past its range or below it, and large whole numbers."""
+
+import numpy as np
+
+from layerdiff.judge.case import HUGE, Case
+from layerdiff.judge.hypothesis import Hypothesis
+from layerdiff.judge.judgement import Event
+from layerdiff.numerics.fit import beyond
+from layerdiff.numerics.formats import FP16, Array, Format, is_unquantized_float, past_whole_numbers, widen
+
+_NEAR_THE_END = 1 - 8 * FP16.unit  # of the largest value; the roundings on the way can carry such a one over
+_EXPLAINED = 4  # times less error in an element, for a loss to be what explains it
+
+
+def out_of_range(case: Case, fmt: Format) -> Array:
+    """The elements that overflowed or were flushed to zero, as their exact values make them."""
+    flushed = (case.actual == 0) & (np.abs(case.exact) < fmt.smallest)
+    return flushed | _overflowing(case) if fmt is FP16 else flushed
+
+
+def _overflowing(case: Case) -> Array:
+    """The elements whose value, or some sum behind it, is past FP16's range, and that show it."""
+    actual, computed = widen(case.actual), case.computed
+    broken, limit = ~np.isfinite(actual), FP16.largest * _NEAR_THE_END
+    found = (np.abs(case.exact) > limit) & (broken | (actual * np.sign(case.exact) >= HUGE))
+    if computed.peak:
+        if (fallback := computed.result_on_overflow) is not None:
+            broken = broken | (np.abs(actual - fallback) <= 2 * FP16.unit * np.abs(fallback))
+        found = found | (broken & (computed.peak() > limit))
+    return found
+
+
+def loss_under(case: Case, hypothesis: Hypothesis, left: Array) -> tuple[Event, Array] | None:
+    """The loss that an accepted hypothesis implies, with its elements. `left` is the error that it leaves."""
+    fmt = hypothesis.format
+    if left is not case.error:
+        variant = case.replay.variant(hypothesis.operands) if hypothesis.operands else None
+        if variant and variant.whole_numbers_lost and not left.any():
+            return Event.WHOLE_NUMBERS, case.error != 0
+        explained = _EXPLAINED * np.abs(left) < np.nan_to_num(np.abs(case.error), nan=np.inf)
+        lost = beyond(case.error, case.bound(fmt)) & explained
+        if lost.any():
+            if (variant and variant.range_left) or (fmt is FP16 and (lost & _overflowing(case)).any()):
+                return Event.OVERFLOW, lost
+            if fmt is FP16 and not case.opaque and _has_tiny_values(case):
+                return Event.UNDERFLOW, lost
+    return _loss_within_allowance(case, fmt)
+
+
+def _has_tiny_values(case: Case) -> bool:
+    sizes = (np.abs(widen(value)) for value in case.replay.values.values() if is_unquantized_float(value))
+    return any(((each > 0) & (each < FP16.smallest)).any() for each in sizes)
+
+
+def _loss_within_allowance(case: Case, fmt: Format) -> tuple[Event, Array] | None:
+    """A value's last digits below the range, or a count."""
+    if past_whole_numbers(case.exact, fmt):
+        return Event.WHOLE_NUMBERS, case.error != 0
+    size = np.abs(case.exact)
+    if fmt is FP16 and (tiny := (size < fmt.smallest) & (size > 0)).any():
+        lost = tiny & beyond(case.error, 2 * fmt.unit * case.spread)
+        if lost.any():
+            return Event.UNDERFLOW, lost
+    return None

@@ -1,0 +1,114 @@
+"""The hypotheses that are permitted for one node, in the order in which they name its arithmetic."""
+
+from collections.abc import Iterator
+
+from layerdiff.core.vocabulary import Precision
+from layerdiff.data.store import as_array
+from layerdiff.judge import algorithms
+from layerdiff.judge.case import Case
+from layerdiff.judge.hypothesis import Ground, Hypothesis
+from layerdiff.judge.replay import Rounding
+from layerdiff.numerics.formats import BF16, FORMATS, FP16, FP32, TF32, Format, Mode, storage, varied
+
+# How the two factors are rounded. Tensor cores truncate whatever they are given, and some kernels round first.
+_TF32_MODES = (
+    (Mode.AWAY, Mode.AWAY),
+    (Mode.ZERO, Mode.ZERO),
+    (Mode.EVEN, Mode.EVEN),
+    (Mode.ZERO, Mode.AWAY),
+    (Mode.AWAY, Mode.ZERO),
+)
+
+
+def hypotheses(case: Case) -> Iterator[Hypothesis]:
+    """They are made as they are asked for, since the first mostly holds. One may come twice."""
+    if case.opaque and case.stored:  # a measured allowance is too rough to overrule what the values show
+        yield from _by_storage(case)
+    yield Hypothesis(FP32, Ground.ALWAYS)
+    yield from _by_storage(case)
+    in_fp32 = [Hypothesis(FP32, Ground.ALWAYS, algorithm=each) for each in algorithms.of(case, FP32)]
+    yield from (each for each in in_fp32 if each.algorithm and not each.algorithm.coarse)
+    yield from _by_reproduction(case)
+    yield from in_fp32
+    yield from _by_permission(case)
+    yield from _by_presumption(case)
+
+
+def _by_storage(case: Case) -> Iterator[Hypothesis]:
+    if not case.stored:
+        return
+    few = not varied(case.actual)
+    shown = case.actual.itemsize == 2 or not (few or _fits_anyway(case, case.stored[0]))
+    for fmt in case.stored:
+        if shown or fmt in case.permitted:
+            yield from _in_narrow(case, fmt, Ground.STORED if shown else Ground.PERMITTED)
+    if few and not shown and case.actual.any():
+        yield from (Hypothesis(fmt, Ground.ACCIDENT) for fmt in reversed(case.stored) if fmt not in case.permitted)
+
+
+def _fits_anyway(case: Case, fmt: Format) -> bool:
+    """Small whole numbers fit a narrow format in any arithmetic. So may a product of TF32-rounded operands."""
+    if fmt in storage(case.exact):
+        return True
+    if fmt in case.permitted or not case.multiplies:
+        return False
+    variants = (case.replay.variant(Rounding(TF32, mode, mode)) for mode in (Mode.EVEN, Mode.ZERO))
+    return any(fmt in storage(as_array(variant.values[case.name])) for variant in variants)
+
+
+def _in_narrow(case: Case, fmt: Format, ground: Ground) -> Iterator[Hypothesis]:
+    roundings: list[Rounding | None] = [None]
+    yield Hypothesis(fmt, ground)
+    for rounding in _narrow_roundings(case, fmt):
+        roundings.append(rounding)
+        yield Hypothesis(fmt, ground, rounding)
+    for algorithm in algorithms.of(case, fmt):
+        yield from (Hypothesis(fmt, ground, each, algorithm) for each in roundings)
+
+
+def _narrow_roundings(case: Case, fmt: Format) -> Iterator[Rounding]:
+    """A weight is what the candidate holds, and converters differ in what they do at the ends of FP16's range."""
+    yield (nearest := Rounding(fmt))
+    variant = case.replay.variant(nearest)
+    if variant.range_left:
+        yield Rounding(fmt, Mode.CLAMP, Mode.CLAMP)
+    if fmt is FP16 and variant.extreme_constants:
+        yield from (Rounding(fmt, constants=mode) for mode in (Mode.CONVERTER, Mode.CAUTIOUS_CONVERTER))
+
+
+def _by_reproduction(case: Case) -> Iterator[Hypothesis]:
+    """The result is not rounded, but the operands may have been."""
+    roundings = [Rounding(FP16, Mode.CLAMP, Mode.CLAMP), Rounding(BF16)]
+    if case.has_product:
+        roundings[:0] = [Rounding(TF32, *modes) for modes in _TF32_MODES]
+    # TF32 and FP16 round alike, so the operands' storage tells them apart.
+    for rounding in sorted(roundings, key=lambda each: each.format not in case.narrow_operands):
+        yield Hypothesis(rounding.format, Ground.REPRODUCED, rounding)
+
+
+def _by_permission(case: Case) -> Iterator[Hypothesis]:
+    stretch = case.replay.stretch
+    # A lone node with FP32 values on both sides has shown that it is not narrow. But a model's input is seen before
+    # it is rounded, and a GPU may add an FP32 bias to a narrow product.
+    all_seen = not case.opaque and all(name in stretch.store for name in stretch.sources)
+    narrow = case.narrow_operands if all_seen and not (case.multiplies and case.assumed.gpu) else case.permitted
+    tf32 = [TF32] if case.multiplies and Precision.TF32 in case.assumed.formats else []
+    for fmt in narrow + tf32 if case.narrow_operands else tf32 + narrow:
+        yield from _in_tf32(case, Ground.PERMITTED) if fmt is TF32 else _in_narrow(case, fmt, Ground.PERMITTED)
+
+
+def _in_tf32(case: Case, ground: Ground) -> Iterator[Hypothesis]:
+    yield Hypothesis(TF32, ground)
+    yield from (Hypothesis(TF32, ground, algorithm=each) for each in algorithms.of(case, TF32))
+
+
+def _by_presumption(case: Case) -> Iterator[Hypothesis]:
+    several = len(case.replay.stretch.working) > 1
+    for fmt in map(FORMATS.__getitem__, case.assumed.presumed):
+        if fmt is TF32 and case.multiplies:
+            yield from _in_tf32(case, Ground.PRESUMED)
+        # A result that is stored in one 16-bit format is no ground for the other.
+        elif fmt is not TF32 and several and (fmt in case.stored or not case.stored):
+            yield Hypothesis(fmt, Ground.PRESUMED)
+    if several and Precision.FP16 in case.assumed.presumed and case.replay.variant(Rounding(FP16)).range_left:
+        yield from _in_narrow(case, FP16, Ground.PERMITTED)
