@@ -56,16 +56,22 @@ _STEPS = (
 )
 
 
-def trial(seed, candidate="emulate"):
+def graph(seed):
+    """The model, a sample, and the precision to run it in."""
     b = Builder(seed)
     made = [b.input("x", _SHAPE)]
     for _ in range(12):
         made.append(b.pick(*_STEPS)(b, made[-1], b.pick(*made)))
     precision = ("fp32", "tf32", "fp16", "bf16")[seed % 4]
-    candidate = "ort" if (candidate, precision) == ("emulate", "fp32") else candidate
     feeds = {"x": b.normal(*_SHAPE, scale=b.pick(0.01, 1, 1, 30), mean=b.pick(0, 0, 3))}
+    return b.model(made[-1]), feeds, precision
+
+
+def trial(seed, candidate="emulate"):
+    model, feeds, precision = graph(seed)
+    candidate = "ort" if (candidate, precision) == ("emulate", "fp32") else candidate
     try:
-        return compare(b.model(made[-1]), feeds, candidate=candidate, precision=precision)
+        return compare(model, feeds, candidate=candidate, precision=precision)
     except LayerdiffError:
         return None
 

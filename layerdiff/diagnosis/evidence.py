@@ -135,6 +135,8 @@ class Evidence:
             return None
         seen = self.errors_in(sample)
         size = max((min(shift.rel_l2, seen[name]) for name, shift in effect.items() if name in seen), default=0.0)
+        if _CLEARLY_LESS * size < min(largest(effect), 1.0):
+            return Impact(size, None, undone=True)
         return Impact(size, share(effect, seen))
 
     def error_when_marked(self, name: str, sample: int) -> float:

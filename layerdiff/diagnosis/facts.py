@@ -33,6 +33,7 @@ class Impact:
 
     size: float
     share: float | None
+    undone: bool = False  # alone it would cost far more than was seen, so something else makes up for it
 
 
 @dataclass(frozen=True)

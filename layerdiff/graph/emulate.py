@@ -11,9 +11,10 @@ import onnx_graphsurgeon as gs
 from onnx import numpy_helper
 
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
-from layerdiff.graph.float_types import ELEMENT_TYPES, convertible, format_of, narrow_formats
+from layerdiff.graph.float_types import ELEMENT_TYPES, FIRST_OPSET_WITH_BF16, convertible, format_of, narrow_formats
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
+from layerdiff.graph.opset import raise_opset
 from layerdiff.graph.retype import retype
 from layerdiff.graph.round_trip import lazy_constant
 from layerdiff.graph.surgery import Surgery
@@ -26,6 +27,8 @@ Factor = tuple[str, int]  # a product's name, and the position of one of its two
 
 def emulated(model: Model, precision: Precision | None, folder: Path) -> Model:
     """A graph that an FP32 runtime turns into `precision`. With none, the model's own types decide, and TF32."""
+    if precision is Precision.BF16 and model.opset < FIRST_OPSET_WITH_BF16:
+        model = raise_opset(model, FIRST_OPSET_WITH_BF16)
     if precision in SIXTEEN_BIT or (precision is Precision.FP32 and narrow_formats(model)):
         model = retype(model, precision, folder)
     if precision in (None, Precision.TF32):

@@ -18,7 +18,7 @@ ELEMENT_TYPES = {
 }
 _BY_DTYPE = {"float32": Precision.FP32, "float16": Precision.FP16, "bfloat16": Precision.BF16}
 _IN_SCHEMAS = {Precision.FP32: "tensor(float)", Precision.FP16: "tensor(float16)", Precision.BF16: "tensor(bfloat16)"}
-_FIRST_OPSET_WITH_BF16 = 13
+FIRST_OPSET_WITH_BF16 = 13
 
 
 def format_of(model: Model, name: str) -> Precision | None:
@@ -138,7 +138,7 @@ def _behind_exact_parameters(model: Model, chosen: dict[int, Node], precision: P
 def opset_for(model: Model, precision: Precision) -> int:
     """The lowest opset, from the model's own up, in which every convertible node may have this type."""
     ops = {node.op for node in convertible(model, precision)}
-    lowest = max(model.opset, _FIRST_OPSET_WITH_BF16) if precision == Precision.BF16 else model.opset
+    lowest = max(model.opset, FIRST_OPSET_WITH_BF16) if precision == Precision.BF16 else model.opset
     for opset in range(lowest, onnx.defs.onnx_opset_version() + 1):
         if all(_allows(onnx.defs.get_schema(op, opset), precision) for op in ops):
             return opset

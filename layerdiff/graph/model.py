@@ -14,6 +14,7 @@ from layerdiff.core.errors import InputError
 from layerdiff.data.spec import Spec
 from layerdiff.graph import weights
 from layerdiff.graph.operators import Trait, traits_of
+from layerdiff.graph.schema_types import complete_types
 from layerdiff.numerics.formats import Array
 
 
@@ -263,6 +264,7 @@ class Model:
         specs |= {value.name: spec_of(value) for value in (*graph.output, *graph.value_info, *graph.input)}
         for name, tensor in self.initializers.items():
             specs[name] = Spec(name, helper.tensor_dtype_to_np_dtype(tensor.data_type), tuple(tensor.dims))
+        complete_types((node.proto for node in self.nodes if node.standard), self.opset, specs)
         return specs
 
     def behind(self, tensors: Iterable[str], known: Callable[[str], bool] = lambda _: False) -> list[Node]:

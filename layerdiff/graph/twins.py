@@ -46,8 +46,20 @@ def misleading_names(model: Model, other: Model) -> tuple[list[str], dict[str, s
     forward, backward = _from_the_inputs(ours, theirs), _from_the_outputs(ours, theirs)
     meanings = backward | forward | {name: name for name, meant in backward.items() if name == meant}
     meanings = {name: meanings[name] for name in other.tensors if meanings.get(name) in model.producer}
-    misleading = [name for name, meant in meanings.items() if meant != name and name in model.producer]
-    return [name for name in misleading if name not in other.pinned], meanings
+
+    def misleads(name: str, meant: str) -> bool:
+        """Its node must be like that of what it means, and unlike its namesake. A walk can slip along a row of Adds."""
+        node, namesake = other.producer[name], model.producer.get(name)
+        if (
+            namesake is None
+            or meant == name
+            or name in other.pinned
+            or theirs.of(node) != ours.of(model.producer[meant])
+        ):
+            return False
+        return theirs.of(node) != ours.of(namesake) or name in forward
+
+    return [name for name, meant in meanings.items() if misleads(name, meant)], meanings
 
 
 def _from_the_inputs(ours: _Signatures, theirs: _Signatures) -> dict[str, str]:
@@ -59,10 +71,8 @@ def _from_the_inputs(ours: _Signatures, theirs: _Signatures) -> dict[str, str]:
     passed: dict[str, str] = {}
     for node in theirs.model.nodes:
         operands = {at: meanings.get(name) or passed.get(name, name) for at, name in theirs.operands(node).items()}
-        if not operands:
-            continue
         signature = theirs.of(node)
-        readers = ours.model.consumers.get(next(iter(operands.values())), ())
+        readers = ours.model.consumers.get(next(iter(operands.values()), ""), ())
         alike = [each for each in readers if ours.operands(each) == operands and ours.of(each) == signature]
         if not alike and theirs.is_telling(node) and len(by_signature[signature]) == 1:
             alike = by_signature[signature]
@@ -71,7 +81,7 @@ def _from_the_inputs(ours: _Signatures, theirs: _Signatures) -> dict[str, str]:
             meanings |= zip(node.outputs, twin.outputs, strict=True)
             for at in set(range(len(node.inputs))) - set(operands):
                 meanings.setdefault(node.inputs[at], twin.inputs[at])
-        elif node.op in _TRANSPARENT:
+        elif node.op in _TRANSPARENT and operands:
             passed[node.outputs[0]] = operands[0]
     return meanings
 

@@ -29,15 +29,16 @@ from layerdiff.numerics.ops.base import Algorithm
 from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import gap
 
-# A tensor core adds 16 products exactly (8 before Ampere), and rounds only their sum into its accumulator.
+# A tensor core adds 16 products exactly (8 before Ampere), and rounds only their sum into its accumulator. It takes
+# rows whose length is a multiple of this. Others, as in a first or a depthwise convolution, go term by term.
 _TERMS_PER_STEP = 8
-# Plain cores round after each term. Libraries use them for short sums, as in a depthwise or a first convolution.
-_LONGEST_TERM_BY_TERM = 128
+_LONGEST_IN_BF16 = 128  # terms; no tensor core adds in BF16, and a longer sum would keep no digit
+_REDUCTION_STEPS = 16  # each thread adds a few terms, and a tree adds the threads
 
 
 def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
     """Those that this node may have been computed by, on this side, in this format."""
-    if fmt in (FP16, BF16) and case.computed.terms > 1 and case.assumed.fuses:
+    if fmt in (FP16, BF16) and case.computed.is_sum and case.assumed.fuses:
         yield from _accumulator(case, fmt)
     yield from (each for each in case.computed.algorithms if each.on_cpu or case.assumed.gpu)
     if fmt is FP16 and case.assumed.fuses and case.replay.single and _has_subnormal_operands(case):
@@ -48,13 +49,15 @@ def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
 
 def _accumulator(case: Case, fmt: Format) -> Iterator[Algorithm]:
     """Each step rounds a partial sum. Those grow as the root of their number, and their errors add in squares."""
-    terms, is_product = case.computed.terms, case.replay.stretch.last.has(Trait.PRODUCT)
-    if terms <= _LONGEST_TERM_BY_TERM:
-        steps = float(terms)
-    elif fmt is FP16 and case.assumed.gpu:  # no tensor core adds in BF16
-        steps = terms / _TERMS_PER_STEP if is_product else _LONGEST_TERM_BY_TERM
+    terms, node = case.computed.terms, case.replay.stretch.last
+    if not node.has(Trait.PRODUCT):
+        steps = float(min(terms, _REDUCTION_STEPS))
     else:
-        return
+        row = case.replay.values[node.inputs[1]].shape[1] if node.op == "Conv" else terms
+        by_tensor_core = row % _TERMS_PER_STEP == 0
+        if fmt is BF16 and (by_tensor_core or terms > _LONGEST_IN_BF16):
+            return
+        steps = terms / _TERMS_PER_STEP if by_tensor_core else terms
     growth = math.sqrt(1 + steps / 4)  # the mean square of the partial sums is half the last, and a spread is two
     yield Algorithm(f"{fmt.name.upper()} accumulator", lambda _: growth * case.bound(fmt))
 

@@ -1,7 +1,6 @@
 """Testing hypotheses on a float tensor, each alone, until one holds. docs/method.md states the rule."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -42,7 +41,7 @@ def judge_float(case: Case) -> Judgement:
         judgement = _sound(case, Hypothesis(FP32, Ground.ALWAYS), case.error)
     elif judgement is None:
         nearest = min(fits.values(), key=lambda each: each.excess)
-        judgement = Judgement(Status.FAULT, coarse=True, excess=nearest.excess, breach=nearest.at)
+        judgement = Judgement(Status.FAULT, coarse=True, excess=nearest.excess, lean=nearest.lean, breach=nearest.at)
     judgement.attempts = tuple(Attempt(each.name, result.excess, result.check) for each, result in fits.items())
     judgement.error_squares, judgement.value_squares = case.error_squares, squares(case.exact)
     return judgement
@@ -77,10 +76,8 @@ def _reproduces(case: Case, hypothesis: Hypothesis, left: Array) -> Fit:
     result = fit(left, Allowance(case.bound(FP32)))
     if result.holds or case.error.size < _FEWEST_TO_COLLAPSE:
         return result
-    share = _COLLAPSE * math.sqrt(squares(left) / case.error_squares)
-    if not share <= 1:
-        return replace(result, excess=min(result.excess, share) if math.isfinite(share) else math.inf)
-    return _fits(case, hypothesis, left)
+    collapsed = _COLLAPSE**2 * squares(left) <= case.error_squares
+    return _fits(case, hypothesis, left) if collapsed else result
 
 
 def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:

@@ -90,8 +90,10 @@ class Case:
 
     @property
     def fp32_unit(self) -> float:
-        exactly_rounded = self.computed.exactly_rounded and self.replay.single
-        return (IEEE_UNIT if exactly_rounded else FP32_UNIT) + self.assumed.resolution
+        replay = self.replay
+        if self.opaque or replay.folds_constants:
+            return FP32_UNIT + self.assumed.resolution
+        return (replay.computed.fp32_unit if replay.computed.spread else IEEE_UNIT) + self.assumed.resolution
 
     def unit(self, fmt: Format) -> float:
         return self.fp32_unit if fmt is FP32 else fmt.unit

@@ -17,14 +17,12 @@ from layerdiff.judge.integers import SATURATED, bias_step, unsigned_weights
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
 from layerdiff.judge.replay import Replay
 from layerdiff.judge.stretch import LONG_STRETCH, Stretch
-from layerdiff.numerics.formats import FP32, Array, coarsest, is_unquantized_float, round_to, storage
+from layerdiff.numerics.formats import Array, coarsest, is_unquantized_float
 from layerdiff.numerics.stats import gap, squares
 
 # Nodes that compute, to look back through. A rotary embedding is two products and their sum, and may be scaled.
 _RECOMPUTED_DEPTH = 3
 _LARGEST_RECOMPUTED = 0.5  # own error; a sum that cancels further has no digit left, and is not worth three replays
-_OTHER_COPY = 2  # times the returned copy's error; the other may round each term where this one rounds only the sum
-_FEWEST_TO_COMPARE = 16  # elements; with fewer, one copy may be nearly exact by luck
 _BORDERLINE = 2  # times its limit; a long stretch's allowance comes from two draws of noise, and may be that far out
 TWICE = "an operand computed twice"
 
@@ -97,6 +95,8 @@ def _as_recomputed(
     model, stretch, name = replay.model, replay.stretch, replay.stretch.targets[0]
     if not assumed.recomputes or fault.reason or not (fault.own_error or 0) < _LARGEST_RECOMPUTED:
         return None
+    if replay.computed.drift and fault.lean > 1:  # no rounding of its operands makes such an operator lean
+        return None
     known, front = {*inputs.names, *stretch.store.names}, stretch.sources
     for _ in range(_RECOMPUTED_DEPTH):
         twice, front = _cheap_step_up(model, front)
@@ -113,8 +113,7 @@ def _as_recomputed(
         actual = stretch.store.get(name, sample)
         judgement = _against(again, name, actual, replace(assumed, presumed=()), again.exact(name))
         renamed = [replace(each, hypothesis=f"{each.hypothesis}, {TWICE}") for each in judgement.attempts[-1:]]
-        # Two honest copies differ by a rounding of their terms. A fault is still there against either one.
-        if judgement.status is Status.SOUND and not judgement.breaks_values and _as_near(replay, again, actual):
+        if judgement.status is Status.SOUND and not judgement.breaks_values:
             attempts = (*fault.attempts, *renamed)
             return replace(judgement, error_squares=fault.error_squares, proven=False, attempts=attempts)
     return None
@@ -133,17 +132,6 @@ def _cheap_step_up(model: Model, front: list[str]) -> tuple[set[str], list[str]]
         else:
             above += node.reads
     return (passed, above) if above else (set(), [])
-
-
-def _as_near(replay: Replay, again: Replay, actual: Array) -> bool:
-    """Whether the result is about as near to the right value as the returned operands would have made it."""
-    name = replay.stretch.targets[0]
-    right = again.exact(name)
-    if not is_unquantized_float(right):
-        return True
-    error, by_returned = squares(gap(actual, right)), squares(gap(replay.exact(name), right))
-    own_rounding = squares(gap(round_to(right, next(iter(storage(actual)), FP32)), right))
-    return error <= _OTHER_COPY**2 * (by_returned + own_rounding) or actual.size < _FEWEST_TO_COMPARE
 
 
 def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exact: Array) -> Judgement:

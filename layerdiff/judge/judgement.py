@@ -91,6 +91,7 @@ class Judgement:
     event: Event | None = None
     lost: Array | None = None  # the elements of that event
     excess: float = 0.0  # a fault's size, in limits of the most lenient arithmetic
+    lean: float = 0.0  # how far the shape of its error is from that of any rounding, in the same limits
     breach: int | None = None  # the flat index of the element that is furthest past that arithmetic's allowance
     attempts: tuple[Attempt, ...] = ()  # the hypotheses that were tried; none if the result is plainly exact
     truncated: tuple[int, ...] = ()  # the positions of the factors that TF32 truncated

@@ -45,9 +45,9 @@ class Readers:
 
     def bypass(self, first: str) -> Bypass | None:
         """Leave out this suspect, and ever more after it, until the readers are sound from further up."""
-        if not self._suspects_among(self._following([first])):
-            return None
         gross = first not in self._hopeless and not (self._judgements[first].own_error or 0) < _GROSS
+        if not self._is_followed_by_a_suspect(first, _STEPS_ONE_BY_ONE if gross else 1):
+            return None
         dropped = [first]
         for step in range(_ROUNDS if gross else _STEPS_ONE_BY_ONE):
             if step >= _STEPS_ONE_BY_ONE:
@@ -58,18 +58,26 @@ class Readers:
             if any(name in self._outputs for name in dropped) or not following or not (suspects or gross):
                 return None
             joined = [self._across(each, dropped) for each in following]
-            failing = [
-                name for each in joined for name in each.targets if name in suspects and not self._nears(each, name)
-            ]
+            targets = [(each, name) for each in joined for name in each.targets]
+            # What is made from a tensor that was never written may be as empty, and so look sound.
+            failing = [name for each, name in targets if gross and name not in suspects and self._departs(each, name)]
+            failing = failing or [name for each, name in targets if name in suspects and not self._nears(each, name)]
             if not failing:
                 results = self._judge(joined)
-                failing = [
-                    name for result in results for name, each in result.items() if each.status is not Status.SOUND
-                ]
+                failing = [name for each in results for name in each if each[name].status is not Status.SOUND]
                 if not failing:
                     return Bypass(dropped, joined, results) if suspects else None
             dropped += failing
         return None
+
+    def _is_followed_by_a_suspect(self, first: str, steps: int) -> bool:
+        passed = [first]
+        for _ in range(steps):
+            following = self._following(passed)
+            if self._suspects_among(following):
+                return True
+            passed += [name for each in following for name in each.targets]
+        return False
 
     def _following(self, dropped: Collection[str]) -> list[Stretch]:
         gone = set(dropped)
@@ -86,3 +94,6 @@ class Readers:
     def _nears(self, joined: Stretch, name: str) -> bool:
         before = self._judgements[name].own_error or 0.0
         return NEARER * self._error_of(joined, name) < before
+
+    def _departs(self, joined: Stretch, name: str) -> bool:
+        return self._error_of(joined, name) > max(_GROSS, NEARER * (self._judgements[name].own_error or 0.0))

@@ -34,7 +34,8 @@ from layerdiff.numerics.stats import gap, rms
 
 _WHOLE_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQ"}  # bool and the integers
 _MODE_NAMES = {Mode.EVEN: "rounded to even", Mode.AWAY: "rounded", Mode.ZERO: "truncated", Mode.CLAMP: "clamped"}
-_VARIANTS_KEPT = 3
+_FEW_CONSTANTS = 8  # up to this many are parameters, such as scales and sizes, which runtimes keep exact
+_VARIANTS_KEPT = 3  # those of one format's hypotheses
 _PAIRS = 2  # of opposite trials, so that a near-tie flips in one of the two
 _PROBE = 2.0**-14  # large against the FP32 rounding of the evaluator, small enough to act linearly
 
@@ -111,6 +112,7 @@ class Replay:
         self.feeds = {name: self._observed(name, inputs, sample) for name in stretch.sources}
         self.values: dict[str, Any] = {}  # the last node's inputs and outputs
         self.single = True  # only the last node can round
+        self.folds_constants = False  # a few constants are computed on the way, and so rounded
         self._inputs, self._sample = inputs, sample
         self._variants: dict[Rounding, Variant] = {}
         self.decided: dict[int, list[Any]] = {}  # the exact results of the decisions before the last node
@@ -154,9 +156,16 @@ class Replay:
             if deciding:
                 self.decided[node.index] = self.computed.values
             rounds = self.computed.spread or self.computed.probe
-            if deciding or (rounds and not self.model.static.issuperset(node.writes)):
+            if deciding or (rounds and not self._is_plain_constant(node, self.computed)):
                 self.single = False
+            self.folds_constants |= bool(rounds)
         return self.computed.values
+
+    def _is_plain_constant(self, node: Node, computed: Computed) -> bool:
+        """A weight that is cast, or a few numbers. A table that is computed, such as of sines, errs like any result."""
+        if not self.model.static.issuperset(node.writes):
+            return False
+        return node.has(Trait.ROUNDS_ONCE) or as_array(computed.values[0]).size <= _FEW_CONSTANTS
 
     def exact(self, name: str) -> Array:
         return as_array(self.values[name])
@@ -246,7 +255,9 @@ class Replay:
             computed = self.evaluator.compute(node, operands)[0]
             if computed.probe:
                 return self._probed(node, operands, computed, size, random)
-            if computed.spread is None or (computed.values[0].size <= 8 and self.model.static.issuperset(node.writes)):
+            if computed.spread is None or (
+                computed.values[0].size <= _FEW_CONSTANTS and self.model.static.issuperset(node.writes)
+            ):
                 return computed.values
             spread = np.nan_to_num(computed.spread(), posinf=0) * summing(computed.terms, fmt if coarse else FP32)
             return [computed.values[0] + size * spread * _signs(random, spread.shape), *computed.values[1:]]
@@ -268,7 +279,9 @@ class Replay:
     ) -> Iterator[tuple[str, Array]]:
         """Operands moved by a relative `size`. Parameters and whole numbers are exact, so they stay."""
         for position, (name, value) in enumerate(operands.items()):
-            parameter = position and (node.has(Trait.QUANTIZES) or (name in self.model.static and np.size(value) <= 8))
+            parameter = position and (
+                node.has(Trait.QUANTIZES) or (name in self.model.static and np.size(value) <= _FEW_CONSTANTS)
+            )
             if is_unquantized_float(value) and not parameter and not whole(value):
                 yield name, widen(value) * (1 + size * _signs(random, value.shape))
 

@@ -17,6 +17,7 @@ ELEMENT_LIMIT = 8.0
 # A rounded constant moves all results one way: by up to one rounding, of the two or more that an allowance holds.
 _DRIFT_LIMIT = 0.5
 _CHANCE = 6  # deviations; 1e-9 of honest tensors lean this far
+_LEAST_SCATTER = 0.3  # of an allowance, as honest errors have it; a few may lie closer together by luck
 _EXEMPT_SIZE = 2.0  # what an exempt element counts for, so that a few do no harm and many still fail
 _SAMPLE = 1 << 14  # elements that the shape is read from; chance is then a twentieth of the error's size
 _FLOOR = 2.0**-120  # kernels flush FP32 subnormals, and clamp exp a little above them
@@ -38,6 +39,7 @@ class Fit:
     excess: float
     check: Check = Check.SIZE
     at: int = 0  # the flat index of the element that is furthest past its own allowance
+    lean: float = 0.0  # the excess in the checks of its shape alone
 
     @property
     def holds(self) -> bool:
@@ -51,6 +53,7 @@ def fit(error: Array, allowance: Allowance, exact: Array | None = None, terms: S
         return Fit(math.inf, Check.ELEMENT, at)
     # Errors that all stay within their bounds can be roundings, however unlucky.
     excesses = {Check.SIZE: min(size / _size_limit(error.size), worst), Check.ELEMENT: worst / ELEMENT_LIMIT}
+    leaning: dict[Check, float] = {}
     may_lean = allowance.drift is not None or size > _DRIFT_LIMIT
     if exact is not None and size and (may_lean or excesses[Check.SIZE] > 1):
         picked = _sample(error.size)
@@ -65,7 +68,7 @@ def fit(error: Array, allowance: Allowance, exact: Array | None = None, terms: S
                 excesses[Check.SIZE] = min(excesses[Check.SIZE], size / _size_limit(picked.size))
         excesses |= leaning
     check = max(excesses, key=excesses.__getitem__)
-    return Fit(excesses[check], check, at)
+    return Fit(excesses[check], check, at, max(leaning.values(), default=0.0))
 
 
 def _size_limit(count: int) -> float:
@@ -122,8 +125,11 @@ def _leaning(
 
     def along(direction: Array) -> float:
         signs = np.nan_to_num(np.sign(direction))
-        limit = _DRIFT_LIMIT * float(np.sum(drift * np.abs(signs))) + _CHANCE * math.sqrt(squares(scaled * signs))
-        return abs(float(np.vdot(scaled, signs))) / limit if limit else 0.0
+        lean, count = float(np.vdot(scaled, signs)), np.count_nonzero(signs)
+        if not count:
+            return 0.0
+        scatter = max(squares(scaled * signs) - lean**2 / count, _LEAST_SCATTER**2 * count)
+        return abs(lean) / (_DRIFT_LIMIT * float(np.sum(drift * np.abs(signs))) + _CHANCE * math.sqrt(scatter))
 
     return {
         Check.SCALE: along(sampled(exact)),

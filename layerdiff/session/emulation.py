@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from layerdiff.core.errors import RunFailure
+from layerdiff.core.errors import InputError, RunFailure
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store
 from layerdiff.graph.emulate import Factor, emulated, round_for_real, round_products
@@ -46,6 +46,6 @@ class Emulations:
         if key not in self._outputs:
             try:
                 self._outputs[key] = self._session.experiment(make(), self._session.inputs)
-            except RunFailure:
+            except (RunFailure, InputError):
                 self._outputs[key] = None
         return self._outputs[key]

@@ -45,6 +45,11 @@ def _advice(finding: AmplifiedRounding) -> str:
         )
     if precision in SIXTEEN_BIT and finding.retyping_helps:
         return f"`layerdiff fix --precision {precision}` finds the fewest nodes to keep in FP32."
+    if finding.quantized and precision is Precision.FP32:
+        return (
+            "Integer kernels round near-ties either way, and each such value moves by a whole step. "
+            "Quantize in finer steps, or raise --max-error."
+        )
     if precision is Precision.FP32:
         return "Even FP32 is too coarse here: rewrite the step that cancels."
     return "Use --precision fp32."

@@ -78,10 +78,11 @@ def _artifacts(fact: Artifacts) -> str:
 
 @say.register
 def _other_inputs(fact: OtherInputs) -> str:
+    below = f", and all is right in {count(fact.sound, 'node')} below" if fact.sound else ""
     doubt = (
-        f'Every node that reads the input "{fact.input}" is wrong, and all is right in {count(fact.sound, "node")} '
-        f"below, so the inputs probably differ from those that the {fact.side}'s outputs were made from. "
-        f"Give those as --inputs. If they are the same, the fault is in {quoted(fact.nodes)}."
+        f'Every node that reads the input "{fact.input}" is wrong{below}, so the inputs probably differ from those '
+        f"that the {fact.side}'s outputs were made from. Give those as --inputs. If they are the same, "
+        f"the fault is in {quoted(fact.nodes)}."
     )
     return joined(doubt, say(fact.narrowing) if fact.narrowing else None)
 

@@ -57,6 +57,8 @@ def cost(impact: Impact | None) -> str:
         return "On these inputs none of it reaches an output."
     if math.isinf(impact.size):
         return "By itself it breaks the outputs."
+    if impact.undone:
+        return f"The outputs are off by only {figure(impact.size)}, which is less than it would cost by itself."
     if impact.share is None:
         return f"Against the right value, it costs the outputs {figure(impact.size)}."
     if impact.share > _ALL:

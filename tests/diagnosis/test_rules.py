@@ -7,6 +7,7 @@ import dataclasses
 import pytest
 
 from benchmarks import quantizers
+from benchmarks.graphs import Builder
 from layerdiff.core.options import Options
 from layerdiff.core.vocabulary import Cause
 from layerdiff.diagnosis.collect import Collector
@@ -70,10 +71,17 @@ def test_a_fault_is_a_fact_with_its_remedy():
 
 
 def test_a_rule_leaves_alone_what_an_earlier_one_accounts_for():
-    with recording("encoder-overflow") as evidence:
-        alone, below_another = (
-            ranges.find_range_losses(evidence, Conclusions(accounted=accounted)).findings
-            for accounted in ((), evidence.model.tensors)
-        )
-    assert [(each.cause, each.nodes) for each in alone] == [(Cause.OVERFLOW, ["ln2_square"])]
-    assert alone[0].peak > alone[0].format.largest and not below_another
+    b = Builder()
+    scaled = b("Add", b.input("x", [4, 16]), 100.0, name="shift")
+    model, x = b.model(b("Sqrt", b("Mul", scaled, scaled, name="square"))), b.normal(4, 16, scale=0.1, mean=1)
+    options = {"candidate": "emulate", "precision": "fp16", "candidate_model": changed(model, "shift", "Mul")}
+    # The fault makes the square overflow at both sizes. Only at the larger would it do so without the fault.
+    for size, found in ((5, []), (300, [(Cause.OVERFLOW, ["square"])])):
+        with evidence_of(model, {"x": size * x}, **options) as evidence:
+            alone, below_another = (
+                ranges.find_range_losses(evidence, Conclusions(accounted=accounted)).findings
+                for accounted in ((), evidence.model.tensors)
+            )
+        assert [(each.cause, each.nodes) for each in alone] == [(Cause.OVERFLOW, ["square"])]
+        assert alone[0].peak > alone[0].format.largest
+        assert [(each.cause, each.nodes) for each in below_another] == found

@@ -1,35 +1,19 @@
-"""The judge on arrays alone, with no backend and no session."""
-
-from pathlib import Path
+"""Judging a trace."""
 
 import numpy as np
 import pytest
 
 from benchmarks.graphs import Builder
-from layerdiff.core.errors import BackendError
 from layerdiff.core.vocabulary import Precision
-from layerdiff.data.store import Store
-from layerdiff.data.trace import Trace
-from layerdiff.graph.model import Model
-from layerdiff.judge.evaluate import Evaluator
-from layerdiff.judge.judgement import Assumptions, Status, Why
-from layerdiff.judge.trace import TraceJudge
+from layerdiff.judge.judgement import Status, Why
+from tests.judge import support
+from tests.judge.support import trace_of
 
 X = Builder().normal(8, 32)
 
 
-def no_runtime(proto, feeds):
-    raise BackendError("there is none")
-
-
 def judge_of(model, **assumed):
-    inputs = Store.write(Path("inputs"), [[("x", X)]])
-    evaluator = Evaluator(Model(model, Path.cwd(), "the model"), no_runtime)
-    return TraceJudge(evaluator, inputs, Assumptions(**assumed), may_presume=False, memory=1 << 30)
-
-
-def trace_of(**tensors):
-    return Trace().add(Store.write(Path("tensors"), [tensors.items()]))
+    return support.judge_of(model, {"x": X}, **assumed)
 
 
 def tanh():

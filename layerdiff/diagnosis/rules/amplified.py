@@ -12,6 +12,7 @@ from layerdiff.diagnosis.rules.truncation import TruncationAddsUp
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, own_change
 from layerdiff.graph.inject import Change
 from layerdiff.graph.model import Node
+from layerdiff.graph.quantizers import is_quantized
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FP32, is_unquantized_float
 from layerdiff.numerics.ops.base import FP32_UNIT
@@ -43,6 +44,7 @@ class AmplifiedRounding(FindingFact):
     limit_too_tight: bool  # the error is of the usual size, and only the given tolerance rejects it
     precision: Precision
     retyping_helps: bool
+    quantized: bool
     magnifier: Magnifier | None
     truncation: bool  # a note says how it adds up
     node_by_node: bool  # else no node could have been seen to magnify it
@@ -86,6 +88,7 @@ def _finding(evidence: Evidence, so_far: Conclusions, output: str, sample: int, 
         limit_too_tight=options.tolerance_given and tally.rel_l2 <= options.max_error and not tally.exact,
         precision=evidence.format.name,
         retyping_helps=not evidence.session.candidate.picks_own_formats,
+        quantized=is_quantized(evidence.model),
         magnifier=Magnifier(side.node(culprit), evidence.incoming(culprit), totals[culprit].rel_l2)
         if culprit
         else None,

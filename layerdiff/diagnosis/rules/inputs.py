@@ -32,9 +32,9 @@ def find_other_inputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         readers = {name: _readers(side, name) for name in evidence.session.inputs.names}
         wrong = {name: tensors for name, tensors in readers.items() if _all_look_wrong(side, tensors)}
         explained = {tensor for tensors in wrong.values() for tensor in tensors}
-        sound = [name for name in side.with_status(Status.SOUND) if name in side.model.reach(explained)]
-        # Other inputs spoil their readers and nothing else, so there must be something else that is right.
-        if sound:
+        sound = side.model.reach(explained).intersection(side.with_status(Status.SOUND))
+        # Other inputs spoil their readers and nothing else. A wrong output with nothing seen before it shows no cause.
+        if sound or explained.isdisjoint(side.model.outputs):
             for name, tensors in wrong.items():
                 first = side.stretches[tensors[0]]
                 narrowing = narrower_marking(side, first)

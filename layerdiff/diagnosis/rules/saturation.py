@@ -13,6 +13,7 @@ from layerdiff.diagnosis.facts import Fact, FindingFact
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.graph.quantizers import is_quantized
 from layerdiff.judge.integers import SATURATED
+from layerdiff.numerics.stats import distance
 from layerdiff.session.session import Session
 
 
@@ -36,9 +37,7 @@ def find_saturation(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     session, side = evidence.session, evidence.candidate
     seen = side.having(lambda judgement: judgement.detail == SATURATED)
     exact = _without_saturation(session)
-    costs = (
-        {name: evidence.compare(name, side.seen.shipped, exact).rel_l2 for name in evidence.outputs} if exact else {}
-    )
+    costs = {name: _in_worst_sample(evidence, name, exact) for name in evidence.outputs} if exact else {}
     cost = max(costs.values(), default=0.0)
     if not seen and not cost:
         return Conclusions()
@@ -49,6 +48,11 @@ def find_saturation(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         return measured + Conclusions(notes=[saturation])
     finding = CostlySaturation(nodes=saturation.nodes[:1], tensor=(seen or past)[0], saturation=saturation)
     return measured + Conclusions(findings=[finding], accounted=past)
+
+
+def _in_worst_sample(evidence: Evidence, name: str, exact: Store) -> float:
+    shipped = evidence.candidate.seen.shipped
+    return max(distance(shipped.get(name, each), exact.get(name, each)) for each in evidence.session.samples)
 
 
 def _without_saturation(session: Session) -> Store | None:

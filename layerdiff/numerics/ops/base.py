@@ -7,8 +7,10 @@ from typing import Any
 
 from layerdiff.numerics.formats import FP16, FP32, Array, Format
 
-# FP32 kernels use fast division, square roots and polynomials: a few units in the last place, not half of one.
+# FP32 kernels approximate curves by polynomials and instructions that err by a few units in the last place.
 FP32_UNIT = 2.0**-21
+# Fast division and square roots are within 2 such units.
+DIVISION_UNIT = 2.0**-22
 # Additions and multiplications are rounded exactly on all hardware. This leaves room for a folded constant.
 IEEE_UNIT = 2.0**-23
 
@@ -65,7 +67,8 @@ class Computed:
     inner: Callable[[], Array] | None = None  # the spread when the operands are exact, where that is far less
     drift: Callable[[], Array] | None = None  # the part of the spread that can lean one way, if not all can
     parts: Sequence[Array] = ()  # terms that are added into the result, each of which a fault could weigh wrongly
-    exactly_rounded: bool = False  # it only adds and multiplies, so no kernel approximates it
+    fp32_unit: float = FP32_UNIT  # how closely FP32 kernels compute it
+    is_sum: bool = False  # its result is one sum of `terms`, which an accumulator holds
     terms: int = 1  # the length of its sums
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
     result_on_overflow: Array | float | None = None  # finite, though such an intermediate overflowed

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from layerdiff.numerics.formats import Array
-from layerdiff.numerics.ops.base import Algorithm, Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.base import DIVISION_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 
 FAST_TANH = 2.0**-11  # the relative error of NVIDIA's tanh.approx instruction
 _NUDGE = 2.0**-20  # a step for the slope, small enough to act linearly
@@ -92,14 +92,14 @@ def _sum(call: Call) -> Computed:
         lambda: sum(map(np.abs, terms), np.zeros(y.shape)) / share,
         inner=(lambda: np.abs(y)) if call.op in ("Add", "Sub") else None,
         parts=terms,
-        exactly_rounded=True,
+        fp32_unit=IEEE_UNIT,
     )
 
 
 def _scaled(function: Callable[..., Array]) -> Kernel:
     def kernel(call: Call) -> Computed:
         y = function(*_operands(call))
-        return Computed([y], lambda: 2 * np.abs(y), exactly_rounded=call.op == "Mul")
+        return Computed([y], lambda: 2 * np.abs(y), fp32_unit=IEEE_UNIT if call.op == "Mul" else DIVISION_UNIT)
 
     return kernel
 
@@ -111,13 +111,13 @@ def _power(call: Call) -> Computed:
     def spread() -> Array:  # kernels compute exp(exponent * log(x))
         return np.abs(y) * (1 + np.abs(exponent) * (1 + np.abs(np.log(np.where(x == 0, 1, np.abs(x))))))
 
-    return Computed([y], spread)
+    return Computed([y], spread, fp32_unit=DIVISION_UNIT)
 
 
 def _leaky(call: Call) -> Computed:
     x = call.inputs[0]
     y = np.where(x < 0, x * call.get("alpha", 0.01), x)
-    return Computed([y], lambda: 2 * np.abs(y))
+    return Computed([y], lambda: 2 * np.abs(y), fp32_unit=IEEE_UNIT)
 
 
 KERNELS: dict[str, Kernel] = {

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from layerdiff.numerics.formats import Array, varied
-from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 from layerdiff.numerics.ops.windows import Windows, trailing
 
 
@@ -35,7 +35,8 @@ def _bilinear(
         spread,
         drift=lambda: 2 * np.abs(y) + (0 if bias is None else 2 * np.abs(bias)),
         parts=() if bias is None else (bias,),
-        exactly_rounded=True,
+        fp32_unit=IEEE_UNIT,
+        is_sum=True,
         terms=terms,
         peak=lambda: 2 * spread(),
         algorithms=[long_sum],

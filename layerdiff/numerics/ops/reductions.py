@@ -7,7 +7,16 @@ from collections.abc import Callable
 import numpy as np
 
 from layerdiff.numerics.formats import FP32, Array
-from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.base import (
+    DIVISION_UNIT,
+    FP32_UNIT,
+    IEEE_UNIT,
+    Algorithm,
+    Call,
+    Computed,
+    Kernel,
+    Unsupported,
+)
 from layerdiff.numerics.ops.windows import Windows
 
 
@@ -23,7 +32,7 @@ def _summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array 
 
     # Nearly equal terms, added one by one, are all rounded the same way: on average by half a unit of half the sum.
     long_sum = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * np.abs(y), leans=True)
-    return Computed([y], spread, exactly_rounded=True, terms=terms, peak=peak, algorithms=[long_sum])
+    return Computed([y], spread, fp32_unit=IEEE_UNIT, is_sum=True, terms=terms, peak=peak, algorithms=[long_sum])
 
 
 def _row_drift(y: Array, terms: int) -> Array:
@@ -84,7 +93,9 @@ def _softmax(call: Call) -> Computed:
 
     # However its scores are rounded, a row of probabilities still sums to 1.
     drift = (lambda: _row_drift(y, terms)) if call.op == "Softmax" else None
-    return Computed([y], lambda: spread(x), inner=lambda: spread(shifted), drift=drift, terms=terms)
+    return Computed(
+        [y], lambda: spread(x), inner=lambda: spread(shifted), drift=drift, fp32_unit=DIVISION_UNIT, terms=terms
+    )
 
 
 def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: Array | float) -> Computed:
@@ -115,6 +126,7 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
         [y],
         spread,
         drift=drift,
+        fp32_unit=DIVISION_UNIT,
         terms=terms,
         peak=lambda: in_output(np.sum(x * x, axes, keepdims=True)),
         result_on_overflow=bias,

@@ -1,0 +1,36 @@
+"""Types that ONNX's inference leaves open. It gives up on a type where it cannot tell the shape, as for STFT."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from layerdiff.data.spec import Spec
+
+
+def complete_types(nodes: Iterable[onnx.NodeProto], opset: int, specs: dict[str, Spec]) -> None:
+    """Fill in `specs` for the results of these standard nodes, which come in graph order."""
+    for node in nodes:
+        for position, name in enumerate(node.output):
+            is_open = name and specs[name].dtype is None and specs[name].tensor
+            if is_open and (dtype := _by_schema(node, position, opset, specs)) is not None:
+                specs[name] = Spec(name, dtype, None)
+
+
+def _by_schema(node: onnx.NodeProto, position: int, opset: int, specs: Mapping[str, Spec]) -> np.dtype[Any] | None:
+    """That of an operand which the operator's schema gives the same type as this result."""
+    if node.op_type == "Cast":
+        to = next((each.i for each in node.attribute if each.name == "to"), 0)
+        return helper.tensor_dtype_to_np_dtype(to) if to in helper.get_all_tensor_dtypes() else None
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opset)
+    except onnx.defs.SchemaError:
+        return None
+    result = schema.outputs[min(position, len(schema.outputs) - 1)]
+    if not result.is_homogeneous:  # as the results of a Loop, each of which has a type of its own
+        return None
+    slots = zip(node.input, schema.inputs, strict=False)
+    alike = [specs.get(name) for name, slot in slots if slot.type_str == result.type_str]
+    return next((spec.dtype for spec in alike if spec and spec.dtype is not None and spec.tensor), None)

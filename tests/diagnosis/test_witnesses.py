@@ -1,0 +1,104 @@
+"""No blame before the witnesses: on real recordings, and on ONNX Runtime made to run a wrong graph in some builds."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from benchmarks import diagnosis
+from layerdiff import compare
+from layerdiff.backends.ort.runtime import Cpu
+from layerdiff.commands.bisect import bisect
+from layerdiff.commands.run import run
+from layerdiff.core.options import Options
+from layerdiff.session.opening import open_session
+from tests.support import FIXTURES, changed, findings, small
+
+MODEL, FEEDS = small()
+WRONG = changed(MODEL, "act", "Softsign")
+
+
+class Moody(Cpu):
+    """It computes a Tanh as a Softsign in the builds that are named: `marked`, `plain` or `alone`."""
+
+    wrong_in = ()
+
+    def run(self, request):
+        if ("alone" if request.is_part else "marked" if request.marks else "plain") in self.wrong_in:
+            proto = request.model.copy_proto()
+            for node in proto.graph.node:
+                node.op_type = node.op_type.replace("Tanh", "Softsign")
+            request = dataclasses.replace(request, model=request.model.derive(proto))
+        return super().run(request)
+
+
+def report_of(command, *wrong_in):
+    with open_session(MODEL, FEEDS, Options("ort")) as session:
+        runtime = session.workspace.own(Moody(session.candidate.runtime.settings))
+        runtime.wrong_in = wrong_in
+        return command(dataclasses.replace(session, candidate=dataclasses.replace(session.candidate, source=runtime)))[
+            0
+        ]
+
+
+@pytest.mark.parametrize("command", [run, bisect])
+@pytest.mark.parametrize(
+    ("wrong_in", "evidence"),
+    [
+        (("marked", "plain", "alone"), ["alone", "readers", "effect"]),
+        (("marked", "plain"), ["readers", "effect"]),
+        (("marked", "alone"), ["alone", "readers"]),
+        (("marked",), None),
+    ],
+)
+def test_wrong_alone_is_a_fault_and_right_alone_only_if_it_ships(command, wrong_in, evidence):
+    report = report_of(command, *wrong_in)
+    if evidence is None:
+        assert report.verdict == "match" and any("Run alone, the result is right" in note for note in report.notes)
+        return
+    [finding] = report.findings
+    assert (finding.cause, finding.nodes, finding.evidence) == ("fault", ["act"], evidence)
+    assert finding.share == pytest.approx(float("plain" in wrong_in), abs=0.01)
+
+
+def test_only_a_suspect_costs_a_build():
+    assert (report_of(run).builds, report_of(run, "marked").builds) == (2, 3)
+
+
+@pytest.mark.parametrize(("plain", "found"), [(MODEL, []), (WRONG, [("fault", ["act"])])])
+def test_saved_outputs_are_cleared_only_by_the_plain_run(plain, found):
+    np.savez("marked.npz", **diagnosis.every_tensor(WRONG, FEEDS))
+    np.savez("plain.npz", last_out=diagnosis.every_tensor(plain, FEEDS)["last_out"])
+    assert findings(compare(MODEL, FEEDS, candidate="marked.npz", candidate_plain="plain.npz")) == found
+
+
+def test_what_is_set_aside_hides_nothing_in_the_plain_run():
+    np.savez("marked.npz", **diagnosis.every_tensor(WRONG, FEEDS))
+    np.savez("plain.npz", last_out=diagnosis.every_tensor(MODEL, FEEDS)["last_out"] * np.float32(1.001))
+    assert findings(compare(MODEL, FEEDS, candidate="marked.npz", candidate_plain="plain.npz")) == [
+        ("optimization", [])
+    ]
+
+
+@pytest.mark.parametrize("command", ["run", "bisect"])
+@pytest.mark.parametrize("name", ["rotary-fp16", "llama-fp16", "pyramid-tf32"])
+def test_what_tensorrt_returns_need_not_be_what_it_read(cli, name, command):
+    model, inputs, marked, plain = (
+        FIXTURES / name / each for each in ("model.onnx", "inputs.npz", "marked.npz", "plain.npz")
+    )
+    result = cli(command, model, "--inputs", inputs, "--candidate", marked, "--candidate-plain", plain)
+    assert (result.code, result.report["verdict"]) == (0, "rounding")
+
+
+def test_the_message_quotes_the_element_that_broke_its_allowance(cli):
+    tensors = diagnosis.every_tensor(MODEL, FEEDS)
+    at = np.unravel_index(np.abs(tensors["last_out"]).argmax(), (4, 16))
+    tensors["last_out"][at] *= np.float32(1 + 5e-6)
+    np.savez("marked.npz", **tensors)
+    [finding] = compare(MODEL, FEEDS, candidate="marked.npz", save="kept").findings
+    given, right = finding.message.partition(f"At {list(map(int, at))} it gives ")[2].partition(". ")[0].split(" for ")
+    assert float(given) != float(right.rstrip(".")) == pytest.approx(float(given), rel=1e-5)
+    shown = cli("show", "--run", "kept")
+    tried = shown.report["layer"]["tried"]
+    assert {"FP32", "TF32, operands truncated"} <= {each["hypothesis"] for each in tried}
+    assert all(each["excess"] > 1 and each["hypothesis"] in shown.text for each in tried)

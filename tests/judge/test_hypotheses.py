@@ -1,0 +1,332 @@
+"""Each hypothesis accepts the computation that it stands for, and rejects one beside it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from benchmarks.graphs import Builder
+from layerdiff.judge.judgement import Event, Status, Why
+from layerdiff.numerics.formats import BF16, FP16, TF32, Mode, round_to
+from tests.judge.support import half, judged
+
+NORMAL = Builder(1).normal
+X, W = NORMAL(64, 256), NORMAL(256, 64, scale=1 / 16)
+CPU = {"gpu": False, "recomputes": False}
+CASES = {}
+
+
+@dataclass
+class Pair:
+    """`right` is named `hypothesis`. `wrong` is a fault, as `right` is under the assumptions in `unless`."""
+
+    hypothesis: str
+    model: object
+    x: np.ndarray
+    right: np.ndarray
+    wrong: np.ndarray
+    assumed: dict = field(default_factory=dict)
+    unless: dict | None = None
+    seen: dict = field(default_factory=dict)
+
+
+def pair(make):
+    CASES[make.__name__] = make
+    return make
+
+
+def one(op, x, *constants, **attributes):
+    b = Builder()
+    return b.model(b(op, b.input("x", x.shape), *constants, name="y", **attributes))
+
+
+def product(x=X, w=W):
+    return np.float64(x) @ np.float64(w)
+
+
+def noisy(values, size):
+    return values + size * np.sqrt(np.mean(values**2)) * NORMAL(*values.shape)
+
+
+def accumulated(x, w, step, fmt=FP16):
+    total = np.zeros((len(x), w.shape[1]), np.float32)
+    for start in range(0, len(w), step):
+        total = round_to(total + product(x[:, start : start + step], w[start : start + step]), fmt)
+    return total
+
+
+@pair
+def fp32():
+    return Pair("FP32", one("MatMul", X, W), X, X @ W, X @ W * np.float32(1 + 2e-6), CPU)
+
+
+@pair
+def fp16_by_its_values():
+    right = np.tanh(half(X))
+    return Pair("FP16", one("Tanh", X), half(X), half(right), half(right * 1.002), CPU)
+
+
+@pair
+def bf16_by_its_values():
+    x, w = round_to(X, BF16), round_to(W, BF16)
+    without_a_term = product(x[:, 1:], w[1:])
+    return Pair("BF16", one("MatMul", X, W), x, round_to(product(x, w), BF16), round_to(without_a_term, BF16))
+
+
+def tf32(name, first, second):
+    right = product(round_to(X, TF32, first), round_to(W, TF32, second))
+    return Pair(f"TF32, {name}", one("MatMul", X, W), X, right, noisy(right, 5e-4))
+
+
+@pair
+def tf32_rounded():
+    return tf32("operands rounded", Mode.AWAY, Mode.AWAY)
+
+
+@pair
+def tf32_truncated():
+    return tf32("operands truncated", Mode.ZERO, Mode.ZERO)
+
+
+@pair
+def tf32_with_truncated_data():
+    return tf32("data truncated, weights rounded", Mode.ZERO, Mode.AWAY)
+
+
+@pair
+def tf32_with_truncated_weights():
+    return tf32("data rounded, weights truncated", Mode.AWAY, Mode.ZERO)
+
+
+@pair
+def tf32_with_a_scale_folded_into_its_weights():
+    right = product(round_to(X * 3, TF32), round_to(W / 3, TF32))
+    return Pair("TF32", one("MatMul", X, W), X, right, right * 1.001, {"formats": ["tf32"]}, unless={})
+
+
+@pair
+def only_the_operands_narrow():
+    right = np.exp(np.float64(round_to(X, BF16)))
+    return Pair("BF16, operands rounded to even, the rest in FP32", one("Exp", X), X, right, noisy(right, 3e-3))
+
+
+@pair
+def subnormal_weights():
+    x, w = half(1000 * X), W * 1e-5
+    right = product(x, half(w))
+    return Pair("FP16, operands rounded to even", one("MatMul", X, w), x, half(right), half(right * 1.003), CPU)
+
+
+def converted(name, least):
+    x, gain = half(30 * X), np.where(np.arange(256) == 7, 1e-32, 1).astype(np.float32)
+    right, wrong = (half(x * half(np.maximum(gain, floor))) for floor in (least, 1e-6))
+    return Pair(f"FP16, weights held within {name}", one("Mul", X, gain), x, right, wrong, CPU)
+
+
+@pair
+def a_weight_raised_by_a_converter():
+    return converted("6e-08 and 65,504", 5.96e-8)
+
+
+@pair
+def a_weight_raised_by_a_cautious_converter():
+    return converted("1e-07 and 10,000", 1e-7)
+
+
+@pair
+def clamped_operands():
+    mask = np.where(W.T > 0.1, -1e9, 0).astype(np.float32)
+    x = half(np.abs(X) * 1e-3)
+    right = half(x * np.maximum(mask, -65504))
+    return Pair("FP16, operands clamped", one("Mul", X, mask), x, right, half(right + 0.01), CPU)
+
+
+@pair
+def a_tensor_cores_fp16_accumulator():
+    x, w = half(NORMAL(64, 2048)), half(NORMAL(2048, 64, scale=0.02))
+    # Its rows suit a tensor core, so nothing adds them term by term.
+    right, wrong = accumulated(x, w, 16), accumulated(x, w, 16) * 1.003
+    return Pair("FP16, FP16 accumulator", one("MatMul", x, w), x, right, half(wrong), unless={"fuses": False})
+
+
+@pair
+def fp16_term_by_term():
+    x, w = half(X[:, :255]), half(W[:255])
+    right = accumulated(x, w, 1)
+    return Pair("FP16, FP16 accumulator", one("MatMul", x, w), x, right, half(noisy(right, 0.01)))
+
+
+@pair
+def a_short_bf16_sum():
+    x, w = round_to(X[:, :49], BF16), round_to(W[:49], BF16)
+    right = accumulated(x, w, 1, BF16)
+    return Pair("BF16, BF16 accumulator", one("MatMul", x, w), x, right, round_to(right * 1.02, BF16))
+
+
+@pair
+def a_tensor_cores_truncated_sum():
+    x, w = np.abs(NORMAL(16, 8192)), np.abs(NORMAL(8192, 16))
+    right, wrong = (product(x, w) * (1 - steps * 2.0**-24) for steps in (400, 4000))
+    return Pair("FP32, long sum", one("MatMul", x, w), x, right, wrong, unless=CPU)
+
+
+@pair
+def equal_terms_one_by_one():
+    x = np.full((64, 20000), 0.1, np.float32) + np.arange(64, dtype=np.float32)[:, None] / 700
+    right = np.cumsum(x, 1, np.float32)[:, -1:]
+    return Pair("FP32, long sum", one("ReduceSum", x, [1]), x, right, right * 1.002, CPU)
+
+
+@pair
+def winograd():
+    x, w = NORMAL(1, 8, 12, 12) * np.float32(10.0 ** np.linspace(-3, 0, 12)), NORMAL(8, 8, 3, 3)
+    exact = np.einsum("ncyxij,ocij->noyx", np.lib.stride_tricks.sliding_window_view(np.float64(x), (3, 3), (2, 3)), w)
+    # Every pixel errs as the loud ones do.
+    return Pair("FP32, Winograd or FFT", one("Conv", x, w), x, noisy(exact, 1e-6), noisy(exact, 2e-5), unless=CPU)
+
+
+@pair
+def one_pass_variance():
+    x = X + 100
+    mean = x.mean(-1, keepdims=True)
+    right = (x - mean) / np.sqrt((x * x).mean(-1, keepdims=True) - mean * mean + np.float32(1e-5))
+    model = one("LayerNormalization", x, np.ones(256, np.float32))
+    return Pair("FP32, one-pass variance", model, x, right, right * 1.05, CPU)
+
+
+@pair
+def fast_tanh():
+    right = 0.5 + 0.5 * np.tanh(X / 2) * (1 + 2e-4 * np.sin(50 * X))
+    return Pair("FP32, fast tanh", one("Sigmoid", X), X, right, 1 / (1 + np.exp(-X)) + 3e-4, unless=CPU)
+
+
+def after(op, x, constant, then, *more):
+    b = Builder()
+    return b.model(b(then, b(op, b.input("x", x.shape), constant, name="first"), *more, name="y"))
+
+
+@pair
+def an_operand_read_before_it_was_rounded():
+    x = half(X)
+    model, sums = after("Add", x, 60.0, "Softmax"), np.float64(x) + 60
+    right = np.exp(sums) / np.exp(sums).sum(-1, keepdims=True)
+    return Pair(
+        "FP16", model, x, half(right), half(right * 1.015), {}, {"fuses": False, **CPU}, {"first_out": half(sums)}
+    )
+
+
+@pair
+def a_subnormal_read_before_it_was_rounded():
+    x, small = half(X), float(np.float16(1e-6))
+    model, tiny = after("Mul", x, small, "Mul", 1024.0), np.float64(x) * small
+    name, seen = "FP16, subnormal operands unrounded", {"first_out": half(tiny)}
+    return Pair(name, model, x, half(tiny * 1024), half(tiny * 1300), CPU, {"fuses": False, **CPU}, seen)
+
+
+@pair
+def an_operand_computed_twice():
+    b, x, shift = Builder(), half(X), half(-0.7 * X + W.T)
+    model = b.model(
+        b("Transpose", b("Add", b("Mul", b.input("x", x.shape), 0.75, name="scaled"), shift, name="sum"), name="y")
+    )
+    seen, fused = {"scaled_out": half(x * 0.75), "sum_out": half(half(x * 0.75) + shift)}, x * 0.75 + shift
+    return Pair("FP16, an operand computed twice", model, x, half(fused).T, half(fused * 1.003).T, {}, CPU, seen)
+
+
+def layers(count):
+    b, weights = Builder(), [NORMAL(256, 256, scale=1 / 16) for _ in range(count)]
+    y = b.input("x", X.shape)
+    for at, w in enumerate(weights):
+        y = b("MatMul", y, w, name="y" if at == count - 1 else None)
+    return b.model(y), weights
+
+
+def through(weights, rounded):
+    y = X
+    for at, w in enumerate(weights):
+        y = product(rounded(y, at), rounded(w, at))
+    return y
+
+
+@pair
+def a_stretch_of_tf32s_size():
+    model, weights = layers(3)
+    right = through(weights, lambda x, at: round_to(x * 3, TF32) / 3)
+    return Pair("TF32", model, X, right, noisy(right, 0.05), {"may_presume": True}, unless={})
+
+
+@pair
+def truncation_along_a_stretch():
+    model, weights = layers(40)
+    right = through(
+        weights, lambda x, at: round_to(x, TF32, Mode.ZERO if at % 4 else Mode.EVEN) * (1 + 1e-5 * at % 3e-5)
+    )
+    right = noisy(right, 0.012)
+    return Pair("TF32, truncated", model, X, right, right * 0.7, {"formats": ["tf32"]}, {"formats": ["tf32"], **CPU})
+
+
+def judgement_of(case, result, assumed):
+    return judged(case.model, {"x": case.x}, case.seen | {"y_out": result}, **assumed).judgements["y_out"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_hypothesis_and_its_near_miss(name):
+    case = CASES[name]()
+    right, wrong = (judgement_of(case, result, case.assumed) for result in (case.right, case.wrong))
+    *rejected, accepted = right.attempts
+    assert (right.status, accepted.hypothesis) == (Status.SOUND, case.hypothesis)
+    assert accepted.excess <= 1 < min((each.excess for each in rejected), default=2)
+    assert wrong.status is Status.FAULT and all(each.excess > 1 for each in wrong.attempts)
+    if case.unless is not None:
+        assert judgement_of(case, case.right, case.unless).status is not Status.SOUND
+
+
+def test_a_few_values_may_fit_a_format_by_accident_so_it_gets_no_name():
+    x = np.float32([0.3, 0.7])
+    near, far = (judged(one("Exp", x), {"x": x}, {"y_out": half(np.exp(x) * k)}).judgements["y_out"] for k in (1, 1.02))
+    assert (near.status, near.arithmetic, near.coarse, far.status) == (Status.SOUND, None, True, Status.FAULT)
+
+
+def test_an_operand_that_was_never_rounded_excuses_nothing():
+    x = half(60 + X)
+    rounded_again = np.exp(np.float64(x) + 0.015 * NORMAL(*x.shape))
+    result = half(rounded_again / rounded_again.sum(-1, keepdims=True))
+    assert judged(one("Softmax", x), {"x": x}, {"y_out": result}).judgements["y_out"].status is Status.FAULT
+
+
+@pytest.mark.parametrize(("x", "event"), [(12, Event.OVERFLOW), (-18, Event.UNDERFLOW), (3, None)])
+def test_a_loss_is_sound_and_has_its_event(x, event):
+    x = half(x + X / 8)
+    judgement = judged(one("Exp", x), {"x": x}, {"y_out": half(np.exp(np.float64(x)))}, formats=["fp16"]).judgements[
+        "y_out"
+    ]
+    assert (judgement.status, judgement.event) == (Status.SOUND, event)
+
+
+def test_a_long_stretch_just_past_its_allowance_is_neither_passed_nor_blamed():
+    model, weights = layers(6)
+    right = through(weights, lambda x, _: x)
+    found = [
+        judged(model, {"x": X}, {"y_out": noisy(right, size)}, formats=["tf32"], **CPU) for size in (2e-3, 7e-3, 3e-2)
+    ]
+    assert [each.judgements["y_out"].status for each in found] == [Status.SOUND, Status.UNJUDGED, Status.FAULT]
+    assert found[1].judgements["y_out"].reason.why is Why.BORDERLINE
+
+
+@pytest.mark.parametrize(("threshold", "status"), [(0.5, Status.SOUND), (0.4999, Status.SOUND), (0.48, Status.FAULT)])
+def test_suppression_is_judged_by_each_boxs_own_rounding(threshold, status):
+    # The first two overlap by 0.49995. The third is far out, where FP16 is coarse.
+    boxes = np.float32([[[0, 0, 1, 1], [0, 0, 1, 0.49995 if threshold > 0.49 else 0.49], [600, 600, 640, 640]]])
+    b = Builder()
+    model = b.model(
+        b(
+            "NonMaxSuppression",
+            b.input("x", boxes.shape),
+            np.float32([[[0.9, 0.8, 0.7]]]),
+            [9],
+            np.float32([0.5]),
+            name="y",
+        )
+    )
+    kept = np.array([[0, 0, at] for at in ((0, 1, 2) if threshold == 0.5 else (0, 2))])
+    assert judged(model, {"x": boxes}, {"y_out": kept}, formats=["fp16"]).judgements["y_out"].status is status
