@@ -168,7 +168,8 @@ class Weigher:
             for name in own_errors
             if side.judgements[name].reason or not is_unquantized_float(side.observed(name, 0))
         ]
-        given = list(dict.fromkeys([*decisions, *whole]))
+        # A node is replaced whole: TopK's values with its indices.
+        given = list(dict.fromkeys(each for name in (*decisions, *whole) for each in side.stretches[name].targets))
         nodes = model.behind([name for name in model.outputs if name not in given], given.__contains__)
         holders = {name: side.stretches[name].store for name in given}
         holders |= {name: session.inputs for name in (*sources(model, nodes), *model.outputs) if name in session.inputs}

@@ -174,6 +174,22 @@ def test_a_real_fusion_fault_is_narrowed_and_cured(cli):
     assert cli("run", "repro/workaround.onnx", *live("hardswish-fault")[1:]).code == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "precision"), [("rotary-fp16", "fp16"), ("llama-fp16", "fp16"), ("pyramid-tf32", None)]
+)
+def test_what_is_returned_need_not_be_what_was_read(name, precision):
+    assert (
+        compare(FIXTURES / name / "model.onnx", FIXTURES / name / "inputs.npz", precision=precision).verdict
+        == "rounding"
+    )
+
+
+def test_suspects_run_alone_under_the_users_shapes():
+    model, feeds = small()
+    report = compare(model, feeds, max_shapes="x:64x16", candidate_model=changed(model, "act", "Softsign"))
+    assert (findings(report), report.builds) == ([("fault", ["act"])], 3) and "alone" in report.findings[0].evidence
+
+
 def test_piece_by_piece_gives_the_same_answer():
     model, sample = transformer(0, size=128, length=256)
     node = next(each.name for each in model.graph.node if each.op_type == "Softmax")

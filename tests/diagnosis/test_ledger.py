@@ -104,6 +104,16 @@ def test_one_sample_past_the_limit_is_not_lost_among_larger_ones():
     assert findings(report) == [("amplified", ["cancel"])] and report.findings[0].sample == 1
 
 
+@pytest.mark.parametrize(("big", "verdict"), [(0.0, "rounding"), (500.0, "diverged")])
+def test_a_near_tie_excuses_what_it_changes_and_no_more(big, verdict):
+    b = Builder()
+    scores, best = b("TopK", b("Mul", b.input("x", [64]), 1.0001), [8], outputs=2)
+    rows = b("Sub", b("Add", b.input("rows", [64, 4]), big), big)
+    feeds = {"x": b.normal(64, scale=1e-4, mean=0.5), "rows": b.normal(64, 4)}
+    report = compare(b.model(scores, b("Gather", rows, best)), feeds, candidate="emulate", precision="fp16")
+    assert report.outputs[1].rel_l2 > 0.5 and report.verdict == verdict
+
+
 def test_rounding_that_grows_everywhere_names_no_node():
     b = Builder()
     x = b.input("x", [16, 64])
