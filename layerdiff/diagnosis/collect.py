@@ -35,7 +35,8 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
         typed=functools.partial(_typed_formats, model, side.model),
         gpu=traits.gpu is not False,
         recomputes=traits.recomputes or traits.gpu is not False,
-        fuses=not traits.rounds_once,
+        # A node whose types are unknown cannot be emulated, and is left to a runtime that fuses.
+        fuses=not traits.rounds_once or any(spec.dtype is None for spec in side.model.specs.values()),
         resolution=traits.resolution,
         is_evaluator=traits.oracle_kernels,
         scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},

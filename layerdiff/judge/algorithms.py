@@ -14,7 +14,6 @@ from layerdiff.judge.case import Case
 from layerdiff.judge.hypothesis import TRUNCATED
 from layerdiff.judge.replay import Rounding
 from layerdiff.numerics.formats import (
-    BF16,
     FP16,
     FP16_STEP,
     FP32,
@@ -31,35 +30,32 @@ from layerdiff.numerics.stats import gap
 
 # A tensor core adds 16 products exactly (8 before Ampere), and rounds only their sum into its accumulator. It takes
 # rows whose length is a multiple of this. Others, as in a first or a depthwise convolution, go term by term.
+# TensorRT-RTX does both: the second in a vision transformer's patch embedding, which then errs by 5 units.
 _TERMS_PER_STEP = 8
-_LONGEST_IN_BF16 = 128  # terms; no tensor core adds in BF16, and a longer sum would keep no digit
-_REDUCTION_STEPS = 16  # each thread adds a few terms, and a tree adds the threads
+_REDUCTION_STEPS = 16  # ONNX Runtime's FP16 pooling on ARM adds a window in FP16; longer sums are added in trees
 
 
 def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
     """Those that this node may have been computed by, on this side, in this format."""
-    if fmt in (FP16, BF16) and case.computed.is_sum and case.assumed.fuses:
-        yield from _accumulator(case, fmt)
+    if fmt is FP16 and case.computed.is_sum and case.assumed.fuses:  # no kernel has been seen to add in BF16
+        yield _fp16_accumulator(case)
     yield from (each for each in case.computed.algorithms if each.on_cpu or case.assumed.gpu)
     if fmt is FP16 and case.assumed.fuses and case.replay.single and _has_subnormal_operands(case):
         yield Algorithm("subnormal operands unrounded", lambda _: case.bound(FP16) + _subnormal_response(case))
     if fmt is TF32 and case.opaque and case.has_product and case.assumed.gpu:
-        yield Algorithm(TRUNCATED, lambda _: case.bound(FP32) + _truncation(case), leans=True)
+        yield Algorithm(TRUNCATED, lambda _: case.bound(FP32) + _truncation(case), leans=1.0)
 
 
-def _accumulator(case: Case, fmt: Format) -> Iterator[Algorithm]:
+def _fp16_accumulator(case: Case) -> Algorithm:
     """Each step rounds a partial sum. Those grow as the root of their number, and their errors add in squares."""
     terms, node = case.computed.terms, case.replay.stretch.last
-    if not node.has(Trait.PRODUCT):
-        steps = float(min(terms, _REDUCTION_STEPS))
-    else:
+    if node.has(Trait.PRODUCT):
         row = case.replay.values[node.inputs[1]].shape[1] if node.op == "Conv" else terms
-        by_tensor_core = row % _TERMS_PER_STEP == 0
-        if fmt is BF16 and (by_tensor_core or terms > _LONGEST_IN_BF16):
-            return
-        steps = terms / _TERMS_PER_STEP if by_tensor_core else terms
+        steps = terms if row % _TERMS_PER_STEP else terms / _TERMS_PER_STEP
+    else:
+        steps = min(terms, _REDUCTION_STEPS)
     growth = math.sqrt(1 + steps / 4)  # the mean square of the partial sums is half the last, and a spread is two
-    yield Algorithm(f"{fmt.name.upper()} accumulator", lambda _: growth * case.bound(fmt))
+    return Algorithm("FP16 accumulator", lambda _: growth * case.bound(FP16))
 
 
 def _subnormal(values: Array) -> Array:

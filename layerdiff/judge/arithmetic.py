@@ -41,7 +41,7 @@ def judge_float(case: Case) -> Judgement:
         judgement = _sound(case, Hypothesis(FP32, Ground.ALWAYS), case.error)
     elif judgement is None:
         nearest = min(fits.values(), key=lambda each: each.excess)
-        judgement = Judgement(Status.FAULT, coarse=True, excess=nearest.excess, lean=nearest.lean, breach=nearest.at)
+        judgement = Judgement(Status.FAULT, coarse=True, excess=nearest.excess, scale=nearest.scale, breach=nearest.at)
     judgement.attempts = tuple(Attempt(each.name, result.excess, result.check) for each, result in fits.items())
     judgement.error_squares, judgement.value_squares = case.error_squares, squares(case.exact)
     return judgement
@@ -83,12 +83,11 @@ def _reproduces(case: Case, hypothesis: Hypothesis, left: Array) -> Fit:
 def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:
     fmt, algorithm, computed = hypothesis.format, hypothesis.algorithm, case.computed
     bound = algorithm.allowance(case.unit(fmt)) if algorithm else case.bound(fmt)
-    if algorithm and algorithm.leans:
-        drift = None
-    elif computed.drift and not case.opaque:
+    drift = None
+    if computed.drift and not case.opaque:
         drift = (case.unit(fmt) + case.fp32_unit) * computed.drift()
-    else:
-        drift = case.bound(fmt) if algorithm else None
+    if algorithm:
+        drift = (case.bound(fmt) if drift is None else drift) + algorithm.leans * bound
     result = fit(error, Allowance(bound, drift), case.exact, computed.parts)
     return result if result.holds or not case.opaque else _fits_noise(case, fmt, error, bound)
 

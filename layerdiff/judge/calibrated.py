@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from layerdiff.core.report import Attempt
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
@@ -51,8 +52,10 @@ def judge_calibrated(case: Case, fault: Judgement) -> Judgement:
     step = grid_step(actual) or scales.get(name, 0.0)
     for exact in (variant, case.exact):
         bounded = np.clip(exact, -(INT8_LIMIT + 1) * step, INT8_LIMIT * step) if step else exact
-        if any(fit(actual - each, Allowance(_MARGIN * (allowance + step / 2))).holds for each in (bounded, exact)):
+        fits = (fit(actual - each, Allowance(_MARGIN * (allowance + step / 2))) for each in (bounded, exact))
+        if (best := min(fits, key=lambda each: each.excess)).holds:
             fault.status, fault.arithmetic, fault.proven = Status.SOUND, Precision.INT8, bool(step)
+            fault.excess, fault.attempts = 0.0, (*fault.attempts, Attempt("INT8, calibrated", best.excess, best.check))
             fault.steps = float(np.abs(case.error).max() / step) if step else None
             return fault
     # Calibration clips on purpose, so an input whose scale is unknown may have lost any amount.

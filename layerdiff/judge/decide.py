@@ -23,6 +23,7 @@ from layerdiff.numerics.stats import gap, squares
 # Nodes that compute, to look back through. A rotary embedding is two products and their sum, and may be scaled.
 _RECOMPUTED_DEPTH = 3
 _LARGEST_RECOMPUTED = 0.5  # own error; a sum that cancels further has no digit left, and is not worth three replays
+_SCALE_OF_A_COPY = 2  # times its limit; two copies may round a constant differently, and else differ at random
 _BORDERLINE = 2  # times its limit; a long stretch's allowance comes from two draws of noise, and may be that far out
 TWICE = "an operand computed twice"
 
@@ -95,7 +96,7 @@ def _as_recomputed(
     model, stretch, name = replay.model, replay.stretch, replay.stretch.targets[0]
     if not assumed.recomputes or fault.reason or not (fault.own_error or 0) < _LARGEST_RECOMPUTED:
         return None
-    if replay.computed.drift and fault.lean > 1:  # no rounding of its operands makes such an operator lean
+    if fault.scale > _SCALE_OF_A_COPY:
         return None
     known, front = {*inputs.names, *stretch.store.names}, stretch.sources
     for _ in range(_RECOMPUTED_DEPTH):

@@ -49,4 +49,6 @@ class Hypothesis:
         parts = [self.format.name.upper(), self.operands.name if self.operands else ""]
         if self.ground is Ground.REPRODUCED and self.operands and not self.operands.only_factors:
             parts.append("the rest in FP32")
+        if self.ground is Ground.ACCIDENT:
+            parts.append("by a few values")
         return ", ".join(filter(None, [*parts, self.algorithm.name if self.algorithm else ""]))

@@ -91,7 +91,7 @@ class Judgement:
     event: Event | None = None
     lost: Array | None = None  # the elements of that event
     excess: float = 0.0  # a fault's size, in limits of the most lenient arithmetic
-    lean: float = 0.0  # how far the shape of its error is from that of any rounding, in the same limits
+    scale: float = 0.0  # how far its error follows the result, in the same limits
     breach: int | None = None  # the flat index of the element that is furthest past that arithmetic's allowance
     attempts: tuple[Attempt, ...] = ()  # the hypotheses that were tried; none if the result is plainly exact
     truncated: tuple[int, ...] = ()  # the positions of the factors that TF32 truncated
@@ -118,9 +118,10 @@ class Judgement:
     def merge(self, other: "Judgement") -> "Judgement":
         """Over two samples: the graver of the two, with the errors of both."""
 
-        def gravity(each: Judgement) -> tuple[int, bool, bool, int]:
+        def gravity(each: Judgement) -> tuple[int, float, bool, bool, int]:
             return (
                 each.status.value,
+                each.excess,
                 each.breaks_values,
                 bool(each.event),
                 COARSENESS.get(each.arithmetic or "", -1),

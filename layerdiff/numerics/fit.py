@@ -39,7 +39,7 @@ class Fit:
     excess: float
     check: Check = Check.SIZE
     at: int = 0  # the flat index of the element that is furthest past its own allowance
-    lean: float = 0.0  # the excess in the checks of its shape alone
+    scale: float = 0.0  # the excess in that one check
 
     @property
     def holds(self) -> bool:
@@ -53,7 +53,6 @@ def fit(error: Array, allowance: Allowance, exact: Array | None = None, terms: S
         return Fit(math.inf, Check.ELEMENT, at)
     # Errors that all stay within their bounds can be roundings, however unlucky.
     excesses = {Check.SIZE: min(size / _size_limit(error.size), worst), Check.ELEMENT: worst / ELEMENT_LIMIT}
-    leaning: dict[Check, float] = {}
     may_lean = allowance.drift is not None or size > _DRIFT_LIMIT
     if exact is not None and size and (may_lean or excesses[Check.SIZE] > 1):
         picked = _sample(error.size)
@@ -68,7 +67,7 @@ def fit(error: Array, allowance: Allowance, exact: Array | None = None, terms: S
                 excesses[Check.SIZE] = min(excesses[Check.SIZE], size / _size_limit(picked.size))
         excesses |= leaning
     check = max(excesses, key=excesses.__getitem__)
-    return Fit(excesses[check], check, at, max(leaning.values(), default=0.0))
+    return Fit(excesses[check], check, at, excesses.get(Check.SCALE, 0.0))
 
 
 def _size_limit(count: int) -> float:

@@ -3,7 +3,7 @@
 from layerdiff.core.text import apart, capitalized, command, count, figure, listing, quoted
 from layerdiff.core.vocabulary import Check, Role
 from layerdiff.diagnosis.rules import remedies
-from layerdiff.diagnosis.rules.faults import Artifacts, DeadFault, Deviation, WrongResult
+from layerdiff.diagnosis.rules.faults import Artifacts, DeadFault, Deviation, EmulationUnexplained, WrongResult
 from layerdiff.diagnosis.rules.inputs import OtherInputs
 from layerdiff.wording.phrases import OR_OTHER_INPUTS, because, cost, joined, same_cause_in, stretch_of
 from layerdiff.wording.places import place_of
@@ -74,6 +74,14 @@ def _artifacts(fact: Artifacts) -> str:
     subject = f"{fact.nodes[0]} looks" if len(names) == 1 else f"{count(len(names), 'node')} ({quoted(names, 2)}) look"
     why = "Run alone, the result is right, and the" if fact.right_alone else "The"
     return f"{subject} wrong only while tensors are returned. {why} outputs that ship do not show it."
+
+
+@say.register
+def _emulation_unexplained(fact: EmulationUnexplained) -> str:
+    return (
+        f"The emulation of {fact.node} errs by more than rounding, so it says nothing about a real runtime there. "
+        "Run the model in one: --candidate ort, or trt on a GPU."
+    )
 
 
 @say.register

@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import diagnosis
 from layerdiff import compare
+from layerdiff.backends.emulate.runtime import Emulator
 from layerdiff.backends.ort.runtime import Cpu
 from layerdiff.commands.bisect import bisect
 from layerdiff.commands.run import run
@@ -32,13 +33,16 @@ class Moody(Cpu):
         return super().run(request)
 
 
+def with_candidate(session, kind):
+    runtime = session.workspace.own(kind(session.candidate.runtime.settings))
+    return dataclasses.replace(session, candidate=dataclasses.replace(session.candidate, source=runtime))
+
+
 def report_of(command, *wrong_in):
     with open_session(MODEL, FEEDS, Options("ort")) as session:
-        runtime = session.workspace.own(Moody(session.candidate.runtime.settings))
-        runtime.wrong_in = wrong_in
-        return command(dataclasses.replace(session, candidate=dataclasses.replace(session.candidate, source=runtime)))[
-            0
-        ]
+        moody = with_candidate(session, Moody)
+        moody.candidate.source.wrong_in = wrong_in
+        return command(moody)[0]
 
 
 @pytest.mark.parametrize("command", [run, bisect])
@@ -59,6 +63,15 @@ def test_wrong_alone_is_a_fault_and_right_alone_only_if_it_ships(command, wrong_
     [finding] = report.findings
     assert (finding.cause, finding.nodes, finding.evidence) == ("fault", ["act"], evidence)
     assert finding.share == pytest.approx(float("plain" in wrong_in), abs=0.01)
+
+
+def test_the_emulator_is_never_blamed():
+    class WrongEmulator(Moody, Emulator):
+        describe, prepare, wrong_in = Emulator.describe, Emulator.prepare, ("marked", "plain", "alone")
+
+    with open_session(MODEL, FEEDS, Options("emulate")) as session:
+        report = run(with_candidate(session, WrongEmulator))[0]
+    assert (report.verdict, report.findings) == ("inconclusive", []) and 'Tanh "act"' in report.summary
 
 
 def test_only_a_suspect_costs_a_build():

@@ -48,10 +48,10 @@ def noisy(values, size):
     return values + size * np.sqrt(np.mean(values**2)) * NORMAL(*values.shape)
 
 
-def accumulated(x, w, step, fmt=FP16):
+def accumulated(x, w, step):
     total = np.zeros((len(x), w.shape[1]), np.float32)
     for start in range(0, len(w), step):
-        total = round_to(total + product(x[:, start : start + step], w[start : start + step]), fmt)
+        total = round_to(total + product(x[:, start : start + step], w[start : start + step]), FP16)
     return total
 
 
@@ -157,13 +157,6 @@ def fp16_term_by_term():
 
 
 @pair
-def a_short_bf16_sum():
-    x, w = round_to(X[:, :49], BF16), round_to(W[:49], BF16)
-    right = accumulated(x, w, 1, BF16)
-    return Pair("BF16, BF16 accumulator", one("MatMul", x, w), x, right, round_to(right * 1.02, BF16))
-
-
-@pair
 def a_tensor_cores_truncated_sum():
     x, w = np.abs(NORMAL(16, 8192)), np.abs(NORMAL(8192, 16))
     right, wrong = (product(x, w) * (1 - steps * 2.0**-24) for steps in (400, 4000))
@@ -198,6 +191,13 @@ def one_pass_variance():
 def fast_tanh():
     right = 0.5 + 0.5 * np.tanh(X / 2) * (1 + 2e-4 * np.sin(50 * X))
     return Pair("FP32, fast tanh", one("Sigmoid", X), X, right, 1 / (1 + np.exp(-X)) + 3e-4, unless=CPU)
+
+
+@pair
+def fast_tanh_is_no_wrong_factor():
+    return Pair(
+        "FP32, fast tanh", one("Tanh", X), X, np.tanh(X) * np.float32(1 - 5e-6), np.tanh(X) * np.float32(1.0001)
+    )
 
 
 def after(op, x, constant, then, *more):

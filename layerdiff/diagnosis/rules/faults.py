@@ -65,6 +65,13 @@ class Artifacts(Fact):
     right_alone: bool
 
 
+@dataclass(frozen=True)
+class EmulationUnexplained(Fact):
+    """The emulator's result for this node fits no hypothesis. No user's runtime is to blame for that."""
+
+    node: Node
+
+
 def find_candidate_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     return _find(evidence, evidence.candidate, so_far)
 
@@ -74,7 +81,7 @@ def find_reference_faults(evidence: Evidence, so_far: Conclusions) -> Conclusion
 
 
 def _find(evidence: Evidence, side: SideEvidence, so_far: Conclusions) -> Conclusions:
-    notes = _artifacts(side)
+    notes, doubts = _artifacts(side), []
     by_node: dict[int, str] = {}
     for name in side.with_status(Status.FAULT):
         node = side.node(name)
@@ -82,6 +89,8 @@ def _find(evidence: Evidence, side: SideEvidence, so_far: Conclusions) -> Conclu
             continue
         if node.index not in side.model.live:
             notes.append(DeadFault(node))
+        elif _emulates_the_model(side) and not evidence.is_shared(name):
+            doubts.append(EmulationUnexplained(node))
         elif side.role is Role.CANDIDATE or not evidence.is_shared(name):
             by_node.setdefault(node.index, name)
     findings = [_finding(evidence, side, group) for group in _grouped(side, list(by_node.values()))]
@@ -89,7 +98,11 @@ def _find(evidence: Evidence, side: SideEvidence, so_far: Conclusions) -> Conclu
     doubted = next((at for at, each in enumerate(findings) if _may_be_the_inputs(evidence, side, each)), None)
     if doubted is not None:
         findings[doubted] = replace(findings[doubted], or_other_inputs=True)
-    return Conclusions(findings=findings, notes=notes, accounted=accounted)
+    return Conclusions(findings=findings, notes=notes, doubts=doubts[:1], accounted=accounted)
+
+
+def _emulates_the_model(side: SideEvidence) -> bool:
+    return side.setup.traits.rounds_once and side.setup.model is side.model and side.role is Role.CANDIDATE
 
 
 def _artifacts(side: SideEvidence) -> list[Fact]:

@@ -38,8 +38,7 @@ class CostlyLeftover(FindingFact):
 
 def find_leftover(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     ledger, side = so_far.ledger or evidence.ledger, evidence.candidate
-    outputs = [name for name in evidence.outputs if name in side.stretches and not _follows_a_decision(evidence, name)]
-    rows = [row for row in ledger.rows if row.output in outputs and row.output not in so_far.accounted]
+    rows = [row for row in ledger.rows if row.output in side.stretches and row.output not in so_far.accounted]
     measured = [(row, found) for row in rows if (found := _left_over(evidence, ledger, row))]
     if not measured or so_far.doubts:
         return Conclusions()
@@ -63,7 +62,7 @@ def _left_over(evidence: Evidence, ledger: Ledger, row: Row) -> Leftover | None:
         return None
     if row.output in evidence.seen_node_by_node and ledger.is_as_marked(row, evidence.candidate.seen.trace):
         return None
-    honest = evidence.honest_cost(ledger, row)
+    honest = None if _follows_a_decision(evidence, row.output) else evidence.honest_cost(ledger, row)
     if honest is None or honest.times <= _FAR_PAST:
         return None
     return Leftover(row.output, row.part.name if row.part else None, row.left.rel_l2, honest.error)

@@ -127,11 +127,11 @@ def _breaks_both_sides(evidence: Evidence, name: str) -> bool:
     def is_broken(value: Array) -> bool:
         return is_unquantized_float(value) and not np.isfinite(value).all()
 
-    broken = {each for each in evidence.outputs if all(map(is_broken, evidence.shipped(each, sample)))}
-    if not broken or _event(evidence, name) is not Event.OVERFLOW:
+    if _event(evidence, name) is not Event.OVERFLOW or not is_broken(side.observed(name, sample)):
         return False
-    tainted = {name} if is_broken(side.observed(name, sample)) else set()
-    for later in side.having():
+    broken = {each for each in evidence.outputs if all(map(is_broken, evidence.shipped(each, sample)))}
+    tainted = {name}
+    for later in side.having() if broken else ():
         if not tainted.isdisjoint(side.stretches[later].sources) and is_broken(side.observed(later, sample)):
             tainted.add(later)
     return not tainted.isdisjoint(broken)

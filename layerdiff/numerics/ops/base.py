@@ -49,7 +49,7 @@ class Algorithm:
     name: str
     allowance: Callable[[float], Array]  # from the format's unit
     on_cpu: bool = True
-    leans: bool = False  # its error may be one-sided
+    leans: float = 0.0  # the share of its allowance that may be one-sided, beside what any rounding may
     coarse: bool = False  # even in FP32, it errs by far more than FP32's rounding
 
 

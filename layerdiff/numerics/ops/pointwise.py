@@ -10,7 +10,8 @@ import numpy as np
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.base import DIVISION_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 
-FAST_TANH = 2.0**-11  # the relative error of NVIDIA's tanh.approx instruction
+FAST_TANH = 2.0**-11  # the relative error that NVIDIA states for tanh.approx, from which CUTLASS makes sigmoids too
+_TANH_LEAN = 1 / 16  # of that; on an H200 it is one-sided by 4e-6, a quarter of what this allows
 _NUDGE = 2.0**-20  # a step for the slope, small enough to act linearly
 
 
@@ -73,7 +74,7 @@ def _curve(call: Call) -> Computed:
 
     algorithms = []
     if call.op in _THROUGH_TANH or call.get("approximate") == "tanh":
-        algorithms.append(Algorithm("fast tanh", through_fast_tanh, on_cpu=False, coarse=True))
+        algorithms.append(Algorithm("fast tanh", through_fast_tanh, on_cpu=False, leans=_TANH_LEAN, coarse=True))
     return Computed([y], spread, algorithms=algorithms)
 
 

@@ -28,7 +28,7 @@ def _bilinear(
     # Tensor cores truncate their FP32 sum once in 8 terms, so its error grows with the length and not with the root.
     # On any hardware, so does that of a sum of equal terms.
     long_sum = Algorithm(
-        "long sum", lambda u: (u + terms * FP32_UNIT / 64) * spread(), not (varied(a) and varied(b)), leans=True
+        "long sum", lambda u: (u + terms * FP32_UNIT / 64) * spread(), not (varied(a) and varied(b)), leans=1.0
     )
     return Computed(
         [y],

@@ -31,7 +31,7 @@ def _summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array 
         return add(np.abs(x))
 
     # Nearly equal terms, added one by one, are all rounded the same way: on average by half a unit of half the sum.
-    long_sum = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * np.abs(y), leans=True)
+    long_sum = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * np.abs(y), leans=1.0)
     return Computed([y], spread, fp32_unit=IEEE_UNIT, is_sum=True, terms=terms, peak=peak, algorithms=[long_sum])
 
 
@@ -130,7 +130,7 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
         terms=terms,
         peak=lambda: in_output(np.sum(x * x, axes, keepdims=True)),
         result_on_overflow=bias,
-        algorithms=[Algorithm("one-pass variance", one_pass, leans=True)],
+        algorithms=[Algorithm("one-pass variance", one_pass, leans=1.0)],
     )
 
 
