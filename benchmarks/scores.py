@@ -69,6 +69,8 @@ def summarize(results):
     ran = [each for each in results if "refused" not in each]
     _healthy([each for each in ran if not each["planted"]])
     faulty = [each for each in ran if each["planted"]]
+    if not faulty:
+        return
     # One trial with a fault on every node would outweigh all others.
     apart = [each for each in faulty if each["trial"] != "everywhere"]
     for way in ("live", "saved"):

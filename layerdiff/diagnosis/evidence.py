@@ -145,12 +145,11 @@ class Evidence:
 
     def is_shared(self, name: str) -> bool:
         """Whether the candidate is wrong here, with the very values that the reference has."""
-        judgement, tally = self.candidate.judgements.get(name), self.totals.get(name)
-        if judgement is None or tally is None or judgement.status is not Status.FAULT:
+        ours, theirs = (side.judgements.get(name) for side in self.sides)
+        tally = self.totals.get(name)
+        if not (ours and theirs and tally) or not ours.status is theirs.status is Status.FAULT:
             return False
-        return (
-            tally.finite and tally.rel_l2 <= min(judgement.own_error or 0.0, 1.0) / _CLEARLY_LESS and not tally.outside
-        )
+        return not tally.outside and tally.rel_l2 <= min(ours.own_error or 0.0, 1.0) / _CLEARLY_LESS
 
     def absent_when_plain(self, effect: Effect, sample: int) -> bool:
         """Whether an error of the marked run is clearly not in the unmarked one."""

@@ -43,7 +43,8 @@ class _Signatures:
 def misleading_names(model: Model, other: Model) -> tuple[list[str], dict[str, str]]:
     """The names that mean another tensor in `other` than in `model`; and for `other`'s tensors, what they mean."""
     ours, theirs = _Signatures(model), _Signatures(other)
-    forward, backward = _from_the_inputs(ours, theirs), _from_the_outputs(ours, theirs)
+    backward = _from_the_outputs(ours, theirs)
+    forward = _from_the_inputs(ours, theirs, backward)
     meanings = backward | forward | {name: name for name, meant in backward.items() if name == meant}
     meanings = {name: meanings[name] for name in other.tensors if meanings.get(name) in model.producer}
 
@@ -62,13 +63,13 @@ def misleading_names(model: Model, other: Model) -> tuple[list[str], dict[str, s
     return [name for name, meant in meanings.items() if misleads(name, meant)], meanings
 
 
-def _from_the_inputs(ours: _Signatures, theirs: _Signatures) -> dict[str, str]:
-    """Like nodes on like operands give like results. Past a difference, it goes on by name, or by a weight."""
+def _from_the_inputs(ours: _Signatures, theirs: _Signatures, known: Mapping[str, str]) -> dict[str, str]:
+    """Like nodes on like operands give like results. Past a difference it goes by `known`, a name or a weight."""
     by_signature: dict[Hashable, list[Node]] = defaultdict(list)
     for node in ours.model.nodes:
         by_signature[ours.of(node)].append(node)
     meanings: dict[str, str] = {}
-    passed: dict[str, str] = {}
+    passed = dict(known)
     for node in theirs.model.nodes:
         operands = {at: meanings.get(name) or passed.get(name, name) for at, name in theirs.operands(node).items()}
         signature = theirs.of(node)

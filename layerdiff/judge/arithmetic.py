@@ -1,6 +1,7 @@
 """Testing hypotheses on a float tensor, each alone, until one holds. docs/method.md states the rule."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from layerdiff.numerics.fit import Allowance, Fit, fit
 from layerdiff.numerics.formats import BF16, FP16, FP32, Array, Format, Mode, varied
 from layerdiff.numerics.ops.base import FP32_UNIT
 from layerdiff.numerics.peers import among_peers
-from layerdiff.numerics.stats import squares
+from layerdiff.numerics.stats import rms, squares
 
 _COLLAPSE = 3  # rounding the operands must take the error down this many times, which a fault as large would prevent
 _FEWEST_TO_COLLAPSE = 16  # elements; the error of fewer can fall so by chance
 _TIES = 8  # times harder that decisions are pushed, since two pairs of trials flip only the nearest ties
+_USUAL_SIZE = 0.5  # of its allowance; honest errors reach 0.1 to 0.5 of it
+_FAR_BELOW = 0.2  # of that
 _LONE_ELEMENT = 2  # times the furthest that a trial moved any peer
 # Kernels err by up to 3 times what rounding to nearest does, and along a stretch their errors are not independent.
 _ALONG_A_STRETCH = 1.5
@@ -81,15 +84,42 @@ def _reproduces(case: Case, hypothesis: Hypothesis, left: Array) -> Fit:
 
 
 def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:
-    fmt, algorithm, computed = hypothesis.format, hypothesis.algorithm, case.computed
-    bound = algorithm.allowance(case.unit(fmt)) if algorithm else case.bound(fmt)
-    drift = None
-    if computed.drift and not case.opaque:
-        drift = (case.unit(fmt) + case.fp32_unit) * computed.drift()
-    if algorithm:
-        drift = (case.bound(fmt) if drift is None else drift) + algorithm.leans * bound
-    result = fit(error, Allowance(bound, drift), case.exact, computed.parts)
-    return result if result.holds or not case.opaque else _fits_noise(case, fmt, error, bound)
+    fmt, rows = hypothesis.format, case.computed.rows
+    allowance = _allowance(case, hypothesis)
+    if hypothesis.ground is Ground.PERMITTED and not case.opaque and fmt not in case.stored:
+        # Rounded operands that take the replay away from the result were not the ones that it had.
+        if (worse := math.sqrt(squares(error) / case.error_squares) / _COLLAPSE) > 1:
+            return Fit(worse)
+        allowance = _shrunk_to(error, allowance, case.bound(FP32))
+    result = fit(error, allowance, case.exact, case.computed.parts)
+    if case.opaque and not result.holds:
+        result = _fits_noise(case, fmt, error, allowance.each)
+    if result.holds and rows and (rows.whatever_came_before or not case.opaque):
+        excess = fit(np.asarray(rows.of(error)), Allowance(rows.bound(case.unit(fmt)))).excess
+        if excess > result.excess:
+            return replace(result, excess=excess, check=Check.SCALE, scale=excess)
+    return result
+
+
+def _allowance(case: Case, hypothesis: Hypothesis) -> Allowance:
+    fmt, algorithm, unit = hypothesis.format, hypothesis.algorithm, case.unit(hypothesis.format)
+    drift = unit * case.computed.drift() if case.computed.drift and not case.opaque else None
+    if algorithm is None:
+        return Allowance(case.bound(fmt), drift)
+    bound = algorithm.allowance(unit)
+    its_own = np.maximum(bound - unit * case.spread, 0)
+    return Allowance(bound, (case.bound(fmt) if drift is None else drift) + algorithm.leans * its_own)
+
+
+def _shrunk_to(error: Array, allowance: Allowance, least: Array) -> Allowance:
+    """Nothing shows that a format was used which is merely permitted. So however far below its rounding an error
+    lies, it must still have the shape of rounding, at its own size.
+    """
+    share = rms(error / allowance.each) / _USUAL_SIZE
+    if not share < _FAR_BELOW:
+        return allowance
+    drift = allowance.each if allowance.drift is None else allowance.drift
+    return Allowance(share * allowance.each + least, share * drift / 2 + least)
 
 
 def _fits_noise(case: Case, fmt: Format, error: Array, bound: Array) -> Fit:

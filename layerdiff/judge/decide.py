@@ -6,8 +6,9 @@ import numpy as np
 
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store, as_array
-from layerdiff.graph.model import Model, subgraphs
+from layerdiff.graph.model import subgraphs
 from layerdiff.graph.operators import Trait
+from layerdiff.judge import further_up
 from layerdiff.judge.arithmetic import judge_float
 from layerdiff.judge.calibrated import judge_calibrated
 from layerdiff.judge.case import Case
@@ -20,12 +21,7 @@ from layerdiff.judge.stretch import LONG_STRETCH, Stretch
 from layerdiff.numerics.formats import Array, coarsest, is_unquantized_float
 from layerdiff.numerics.stats import gap, squares
 
-# Nodes that compute, to look back through. A rotary embedding is two products and their sum, and may be scaled.
-_RECOMPUTED_DEPTH = 3
-_LARGEST_RECOMPUTED = 0.5  # own error; a sum that cancels further has no digit left, and is not worth three replays
-_SCALE_OF_A_COPY = 2  # times its limit; two copies may round a constant differently, and else differ at random
 _BORDERLINE = 2  # times its limit; a long stretch's allowance comes from two draws of noise, and may be that far out
-TWICE = "an operand computed twice"
 
 
 def judge_stretch(evaluator: Evaluator, stretch: Stretch, inputs: Store, assumed: Assumptions) -> dict[str, Judgement]:
@@ -47,12 +43,12 @@ def judge_sample(
             judgements = {
                 name: _judge(replay, name, stretch.store.get(name, sample), assumed) for name in stretch.targets
             }
-            if judgements[name := stretch.targets[0]].status == Status.FAULT:
-                judgements[name] = (
-                    _as_integer_kernel(replay, inputs, sample, assumed)
-                    or _as_recomputed(replay, inputs, sample, assumed, judgements[name])
-                    or judgements[name]
-                )
+            first = judgements[name := stretch.targets[0]]
+            if first.status is Status.FAULT:
+                first = _as_integer_kernel(replay, inputs, sample, assumed) or first
+            if first.status is not Status.SOUND:
+                first = _from_further_up(replay, inputs, sample, assumed, first) or first
+            judgements[name] = first
             if len(stretch.working) >= LONG_STRETCH and not replay.single:
                 judgements = {name: _unless_borderline(each) for name, each in judgements.items()}
         except CannotReplay as error:
@@ -86,53 +82,23 @@ def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assu
     return judgement if judgement.status != Status.FAULT else None
 
 
-def _as_recomputed(
-    replay: Replay, inputs: Store, sample: int, assumed: Assumptions, fault: Judgement
+def _from_further_up(
+    replay: Replay, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
 ) -> Judgement | None:
-    """A compiler may compute a cheap operand twice, to return it and to use it, and round the two differently.
-
-    The node is then judged from further up, from ever further until it is sound.
-    """
-    model, stretch, name = replay.model, replay.stretch, replay.stretch.targets[0]
-    if not assumed.recomputes or fault.reason or not (fault.own_error or 0) < _LARGEST_RECOMPUTED:
-        return None
-    if fault.scale > _SCALE_OF_A_COPY:
-        return None
-    known, front = {*inputs.names, *stretch.store.names}, stretch.sources
-    for _ in range(_RECOMPUTED_DEPTH):
-        twice, front = _cheap_step_up(model, front)
-        if not twice:
-            return None
-        known -= twice
-        longer = Stretch.of(model, [name], stretch.store, known)
-        if not all(node.has(Trait.CHEAP, Trait.EXACT) for node in longer.working if node not in stretch.nodes):
-            return None
+    """What was returned as an operand need not be what was read. Each way to set it aside has to win its test."""
+    stretch, name = replay.stretch, replay.stretch.targets[0]
+    for label, longer in further_up.stretches(replay, inputs, sample, assumed, unsound):
         try:
             again = Replay(replay.evaluator, longer, inputs, sample)
         except CannotReplay:
             return None
-        actual = stretch.store.get(name, sample)
-        judgement = _against(again, name, actual, replace(assumed, presumed=()), again.exact(name))
-        renamed = [replace(each, hypothesis=f"{each.hypothesis}, {TWICE}") for each in judgement.attempts[-1:]]
+        strictly = replace(assumed, presumed=())
+        judgement = _against(again, name, stretch.store.get(name, sample), strictly, again.exact(name))
         if judgement.status is Status.SOUND and not judgement.breaks_values:
-            attempts = (*fault.attempts, *renamed)
-            return replace(judgement, error_squares=fault.error_squares, proven=False, attempts=attempts)
+            renamed = [replace(each, hypothesis=f"{each.hypothesis}, {label}") for each in judgement.attempts[-1:]]
+            error_squares = unsound.error_squares if unsound.status is Status.FAULT else judgement.error_squares
+            return replace(judgement, error_squares=error_squares, proven=False, attempts=(*unsound.attempts, *renamed))
     return None
-
-
-def _cheap_step_up(model: Model, front: list[str]) -> tuple[set[str], list[str]]:
-    """The tensors from these up to the nearest cheap arithmetic, through what only moves values; and its operands."""
-    passed, above, pending = set[str](), [], list(front)
-    while pending:
-        node = model.producer.get(name := pending.pop())
-        if node is None or name in passed or name in model.static or not node.has(Trait.CHEAP, Trait.EXACT):
-            continue
-        passed.add(name)
-        if node.has(Trait.EXACT):
-            pending += node.reads
-        else:
-            above += node.reads
-    return (passed, above) if above else (set(), [])
 
 
 def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exact: Array) -> Judgement:

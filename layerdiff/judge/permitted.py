@@ -78,7 +78,7 @@ def _narrow_roundings(case: Case, fmt: Format) -> Iterator[Rounding]:
 
 def _by_reproduction(case: Case) -> Iterator[Hypothesis]:
     """The result is not rounded, but the operands may have been."""
-    roundings = [Rounding(FP16, Mode.CLAMP, Mode.CLAMP), Rounding(BF16)]
+    roundings = [Rounding(FP16, Mode.CLAMP, Mode.CLAMP), Rounding(BF16, Mode.CLAMP, Mode.CLAMP)]
     if case.has_product:
         roundings[:0] = [Rounding(TF32, *modes) for modes in _TF32_MODES]
     # TF32 and FP16 round alike, so the operands' storage tells them apart.
@@ -89,9 +89,9 @@ def _by_reproduction(case: Case) -> Iterator[Hypothesis]:
 def _by_permission(case: Case) -> Iterator[Hypothesis]:
     stretch = case.replay.stretch
     # A lone node with FP32 values on both sides has shown that it is not narrow. But a model's input is seen before
-    # it is rounded, and a GPU may add an FP32 bias to a narrow product.
+    # it is rounded, and OpenVINO adds an FP32 bias to a narrow product.
     all_seen = not case.opaque and all(name in stretch.store for name in stretch.sources)
-    narrow = case.narrow_operands if all_seen and not (case.multiplies and case.assumed.gpu) else case.permitted
+    narrow = case.narrow_operands if all_seen and not (case.multiplies and case.assumed.fuses) else case.permitted
     tf32 = [TF32] if case.multiplies and Precision.TF32 in case.assumed.formats else []
     for fmt in narrow + tf32 if case.narrow_operands else tf32 + narrow:
         yield from _in_tf32(case, Ground.PERMITTED) if fmt is TF32 else _in_narrow(case, fmt, Ground.PERMITTED)

@@ -45,7 +45,8 @@ class Readers:
 
     def bypass(self, first: str) -> Bypass | None:
         """Leave out this suspect, and ever more after it, until the readers are sound from further up."""
-        gross = first not in self._hopeless and not (self._judgements[first].own_error or 0) < _GROSS
+        nearest = [first, *self._suspects_among(self._following([first]))]
+        gross = first not in self._hopeless and not all((self._judgements[x].own_error or 0) < _GROSS for x in nearest)
         if not self._is_followed_by_a_suspect(first, _STEPS_ONE_BY_ONE if gross else 1):
             return None
         dropped = [first]

@@ -28,7 +28,7 @@ from layerdiff.numerics.formats import (
     whole,
     widen,
 )
-from layerdiff.numerics.ops.base import FP32_UNIT, Computed, summing
+from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Computed, summing
 from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import gap, rms
 
@@ -112,7 +112,7 @@ class Replay:
         self.feeds = {name: self._observed(name, inputs, sample) for name in stretch.sources}
         self.values: dict[str, Any] = {}  # the last node's inputs and outputs
         self.single = True  # only the last node can round
-        self.folds_constants = False  # a few constants are computed on the way, and so rounded
+        self.fp32_unit = IEEE_UNIT  # of the operator that FP32 kernels compute least closely
         self._inputs, self._sample = inputs, sample
         self._variants: dict[Rounding, Variant] = {}
         self.decided: dict[int, list[Any]] = {}  # the exact results of the decisions before the last node
@@ -149,6 +149,8 @@ class Replay:
 
     def _exactly(self, node: Node, operands: dict[str, Any]) -> list[Any]:
         self.computed, self.source = self.evaluator.compute(node, operands)
+        if self.computed.spread or self.computed.probe:
+            self.fp32_unit = max(self.fp32_unit, self.computed.fp32_unit)
         if node is not self.stretch.last:
             deciding = decides(node) and (
                 any(map(is_unquantized_float, operands.values())) or node.has(Trait.QUANTIZED)
@@ -158,7 +160,8 @@ class Replay:
             rounds = self.computed.spread or self.computed.probe
             if deciding or (rounds and not self._is_plain_constant(node, self.computed)):
                 self.single = False
-            self.folds_constants |= bool(rounds)
+            if rounds and self._is_plain_constant(node, self.computed):  # its rounding comes on top
+                self.fp32_unit = FP32_UNIT
         return self.computed.values
 
     def _is_plain_constant(self, node: Node, computed: Computed) -> bool:

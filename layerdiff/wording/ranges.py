@@ -25,6 +25,7 @@ def _range_loss(loss: RangeLoss) -> Words:
 
 def _what_it_does(loss: RangeLoss) -> str:
     fmt, label = loss.format, loss.format.name.upper()
+    largest = f"{fmt.largest:,.0f}" if fmt is FP16 else f"{fmt.largest:.3g}"
     if loss.event is Event.WHOLE_NUMBERS:
         return (
             f"passes lengths or indices through {label}, which holds whole numbers exactly only up to {2**fmt.bits:,}. "
@@ -36,8 +37,8 @@ def _what_it_does(loss: RangeLoss) -> str:
             f"digits or became zero below {fmt.smallest:.1e}."
         )
     if loss.in_result:
-        return f"overflows in {label}: its values reach {loss.peak:.3g}, and the format ends at {fmt.largest:,.0f}."
-    return f"overflows in {label}: an operand or a sum inside it passes {fmt.largest:,.0f}, where the format ends."
+        return f"overflows in {label}: its values reach {loss.peak:.3g}, and the format ends at {largest}."
+    return f"overflows in {label}: an operand or a sum inside it passes {largest}, where the format ends."
 
 
 @say.register

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from benchmarks import diagnosis, sized_faults
-from benchmarks.graphs import transformer
+from benchmarks.graphs import Builder, transformer
 from layerdiff import compare
 from tests.support import changed, findings
 
@@ -32,6 +32,15 @@ def test_shifted_names_raise_no_alarm_and_hide_no_fault(by, faults):
     report = compare(MODEL, FEEDS, candidate="ort", candidate_model=shifted(other, by))
     assert findings(report) == [("fault", [name]) for name in wrong] and not report.unobserved
     assert "paired by their places" in report.setup[0]
+
+
+def test_names_that_are_shifted_by_a_whole_block_of_shared_weights():
+    b = Builder()
+    x, weights = b.input("x", [4, 16]), b.constant(b.normal(16, 16, scale=0.25))
+    for block in range(6):
+        x = b("Tanh", b("MatMul", x, weights), name=f"act{block}")
+    other = shifted(changed(model := b.model(x), "act2", "Softsign"), 2)
+    assert findings(compare(model, candidate="ort", candidate_model=other)) == [("fault", ["act2"])]
 
 
 def test_a_recording_of_a_model_with_shifted_names():

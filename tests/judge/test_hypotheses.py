@@ -105,9 +105,22 @@ def tf32_with_a_scale_folded_into_its_weights():
 
 
 @pair
+def tf32_is_no_excuse_for_a_far_smaller_wrong_factor():
+    right = product(round_to(X * 3, TF32), round_to(W / 3, TF32))
+    return Pair("TF32", one("MatMul", X, W), X, right, product() * 1.00002, {"formats": ["tf32"]})
+
+
+@pair
+def a_narrow_product_with_an_fp32_bias():
+    bias = NORMAL(64)
+    right = round_to(product(round_to(X, BF16), round_to(W, BF16)), BF16) + bias
+    return Pair("BF16", one("Gemm", X, W, bias), X, right, product() + bias + 1e-4, {"formats": ["bf16"], **CPU}, CPU)
+
+
+@pair
 def only_the_operands_narrow():
     right = np.exp(np.float64(round_to(X, BF16)))
-    return Pair("BF16, operands rounded to even, the rest in FP32", one("Exp", X), X, right, noisy(right, 3e-3))
+    return Pair("BF16, operands clamped, the rest in FP32", one("Exp", X), X, right, noisy(right, 3e-3))
 
 
 @pair
@@ -211,8 +224,16 @@ def an_operand_read_before_it_was_rounded():
     model, sums = after("Add", x, 60.0, "Softmax"), np.float64(x) + 60
     right = np.exp(sums) / np.exp(sums).sum(-1, keepdims=True)
     return Pair(
-        "FP16", model, x, half(right), half(right * 1.015), {}, {"fuses": False, **CPU}, {"first_out": half(sums)}
+        "FP16", model, x, half(right), half(right * 1.004), {}, {"fuses": False, **CPU}, {"first_out": half(sums)}
     )
+
+
+@pair
+def a_norm_of_an_operand_read_before_it_was_rounded():
+    x, gain = half(X), half(1 + W[:, 0])
+    model, sums = after("Add", x, 30.0, "LayerNormalization", gain), np.float64(x) + 30
+    right = (sums - sums.mean(-1, keepdims=True)) / sums.std(-1, keepdims=True) * gain
+    return Pair("FP16", model, x, half(right), half(right * 1.015), seen={"first_out": half(sums)})
 
 
 @pair
@@ -231,6 +252,14 @@ def an_operand_computed_twice():
     )
     seen, fused = {"scaled_out": half(x * 0.75), "sum_out": half(half(x * 0.75) + shift)}, x * 0.75 + shift
     return Pair("FP16, an operand computed twice", model, x, half(fused).T, half(fused * 1.003).T, {}, CPU, seen)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, Status.SOUND), (1.01, Status.UNJUDGED)])
+def test_an_operand_read_before_it_overflowed(factor, status):
+    b, x = Builder(), half(300 + X)
+    model = b.model(b("Sqrt", b("Pow", b.input("x", x.shape), 2.0, name="square"), name="y"))
+    found = judged(model, {"x": x}, {"square_out": half(x * x), "y_out": half(x * factor)}, formats=["fp16"]).judgements
+    assert (found["square_out"].event, found["y_out"].status) == (Event.OVERFLOW, status)
 
 
 def layers(count):

@@ -49,8 +49,20 @@ class Algorithm:
     name: str
     allowance: Callable[[float], Array]  # from the format's unit
     on_cpu: bool = True
-    leans: float = 0.0  # the share of its allowance that may be one-sided, beside what any rounding may
+    leans: float = 0.0  # the share of what it adds to the allowance that may be one-sided
     coarse: bool = False  # even in FP32, it errs by far more than FP32's rounding
+
+
+@dataclass(frozen=True)
+class RowScale:
+    """An operator that divides each row by its own size keeps that scale, however its operands are rounded.
+
+    Large operands make a wide allowance for each element, but not for this.
+    """
+
+    of: Callable[[Array], Array]  # from an error: how far the scale of each row is off
+    bound: Callable[[float], Array]  # from the format's unit
+    whatever_came_before: bool  # else it holds only for operands that are within one rounding
 
 
 @dataclass
@@ -67,6 +79,7 @@ class Computed:
     inner: Callable[[], Array] | None = None  # the spread when the operands are exact, where that is far less
     drift: Callable[[], Array] | None = None  # the part of the spread that can lean one way, if not all can
     parts: Sequence[Array] = ()  # terms that are added into the result, each of which a fault could weigh wrongly
+    rows: RowScale | None = None
     fp32_unit: float = FP32_UNIT  # how closely FP32 kernels compute it
     is_sum: bool = False  # its result is one sum of `terms`, which an accumulator holds
     terms: int = 1  # the length of its sums

@@ -6,18 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from layerdiff.numerics.formats import FP32, Array
+from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array
 from layerdiff.numerics.ops.base import (
     DIVISION_UNIT,
-    FP32_UNIT,
     IEEE_UNIT,
     Algorithm,
     Call,
     Computed,
     Kernel,
+    RowScale,
     Unsupported,
+    summing,
 )
 from layerdiff.numerics.ops.windows import Windows
+
+_ROW_ROUNDINGS = 4  # that a whole row may share: of its terms, their sum, its reciprocal, and the product with that
 
 
 def _summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array | int) -> Computed:
@@ -91,11 +94,14 @@ def _softmax(call: Call) -> Computed:
         size += 2 + np.nansum(p * size, axes, keepdims=True)
         return p * size if call.op == "Softmax" else size + np.abs(y)
 
-    # However its scores are rounded, a row of probabilities still sums to 1.
-    drift = (lambda: _row_drift(y, terms)) if call.op == "Softmax" else None
-    return Computed(
-        [y], lambda: spread(x), inner=lambda: spread(shifted), drift=drift, fp32_unit=DIVISION_UNIT, terms=terms
-    )
+    def row_sum_bound(u: float) -> Array:
+        return np.array(_ROW_ROUNDINGS * u + terms * (FP16_STEP if u >= FP16.unit else FP32.unit / 8))
+
+    computed = Computed([y], lambda: spread(x), inner=lambda: spread(shifted), fp32_unit=DIVISION_UNIT, terms=terms)
+    if call.op == "Softmax":
+        computed.drift = lambda: _row_drift(y, terms)
+        computed.rows = RowScale(lambda error: error.sum(axes), row_sum_bound, whatever_came_before=True)
+    return computed
 
 
 def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: Array | float) -> Computed:
@@ -114,18 +120,35 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
     def spread() -> Array:
         return in_output((np.abs(x) + np.abs(mean)) / deviation + 2 * np.abs(unit) + 0.25) * np.abs(gain) + np.abs(bias)
 
-    def one_pass(u: float) -> Array:  # E[x*x] - E[x]*E[x] cancels
-        lost = FP32_UNIT * (1 + math.sqrt(terms) / 8) * (mean**2 + variance) / deviation**2
-        return u * spread() + in_output(lost * np.abs(unit)) * np.abs(gain)
+    # As in ONNX Runtime, the variance may be E[x*x] - E[x]*E[x], which cancels. This is the result's relative error then.
+    cancelled = DIVISION_UNIT * summing(terms, FP32) * mean**2 / deviation**2
+
+    def one_pass(u: float) -> Array:
+        return u * spread() + in_output(cancelled * np.abs(unit)) * np.abs(gain)
 
     def drift() -> Array:
         return _row_drift(y, terms) + 2 * (np.abs(bias) + in_output(np.abs(mean) / deviation) * np.abs(gain))
+
+    def row_mean(values: Array) -> Array:
+        """Weighted so that the normalized row itself gives 1. A gain of 0 makes it NaN, which excuses the row."""
+        return np.mean((values / gain).reshape(x.shape) * unit, axes, keepdims=True)
+
+    def row_bound(u: float) -> Array:
+        sizes = (np.abs(y) + np.abs(bias)) * u + FP16_STEP * (u >= FP16.unit)
+        own = row_mean(sizes * np.sign(in_output(unit) * gain)) + u
+        # The operands' rounding, in deviations, enters squared, through the epsilon, and by chance in a short row.
+        noise = u * np.sqrt(variance + mean**2) / deviation
+        of_operands = noise * (noise + 2 * (1 - variance / deviation**2) + 1 / math.sqrt(terms))
+        return _ROW_ROUNDINGS / 2 * own + of_operands + cancelled + terms * FP32.unit / 8
 
     y = in_output(unit) * gain + bias
     return Computed(
         [y],
         spread,
         drift=drift,
+        rows=RowScale(
+            lambda error: np.nan_to_num(row_mean(error), posinf=0, neginf=0), row_bound, whatever_came_before=False
+        ),
         fp32_unit=DIVISION_UNIT,
         terms=terms,
         peak=lambda: in_output(np.sum(x * x, axes, keepdims=True)),

@@ -1,0 +1,75 @@
+"""Longer stretches that end in the same node, for a side whose readers may not get what it returns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from layerdiff.data.store import Store
+from layerdiff.graph.model import Model
+from layerdiff.graph.operators import Trait
+from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
+from layerdiff.judge.replay import Replay
+from layerdiff.judge.stretch import LONG_STRETCH, Stretch
+from layerdiff.numerics.formats import is_unquantized_float
+
+_RECOMPUTED_DEPTH = 3  # nodes that compute; a rotary embedding is two products and their sum, and may be scaled
+_LARGEST_RECOMPUTED = 0.5  # own error; a sum that cancels further has no digit left, and is not worth three replays
+_SCALE_OF_A_COPY = 2  # times its limit; two copies may round a constant differently, and else differ at random
+
+
+def stretches(
+    replay: Replay, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
+) -> Iterator[tuple[str, Stretch]]:
+    """Each with the words for its hypothesis, the shortest first."""
+    model, stretch = replay.model, replay.stretch
+    if assumed.fuses and unsound.reason == Reason(Why.BROKEN_INPUTS):
+        yield from (("an operand read before it overflowed", each) for each in _finite(model, stretch, inputs, sample))
+    elif assumed.recomputes and _may_be_a_copy(unsound):
+        yield from (("an operand computed twice", each) for each in _cheap(model, stretch, inputs))
+
+
+def _may_be_a_copy(unsound: Judgement) -> bool:
+    if unsound.status is not Status.FAULT or unsound.reason:
+        return False
+    return (unsound.own_error or 0) < _LARGEST_RECOMPUTED and unsound.scale <= _SCALE_OF_A_COPY
+
+
+def _finite(model: Model, stretch: Stretch, inputs: Store, sample: int) -> Iterator[Stretch]:
+    """From above the infinities. A fused kernel holds in FP32 what overflows only as it is returned."""
+    store, known = stretch.store, {*inputs.names, *stretch.store.names}
+    for _ in range(LONG_STRETCH):
+        values = {name: store.get(name, sample) for name in stretch.sources if name in store and name in model.producer}
+        broken = {name for name, value in values.items() if is_unquantized_float(value) and np.isinf(value).any()}
+        if not broken:
+            yield stretch
+            return
+        known -= broken
+        stretch = Stretch.of(model, stretch.targets[:1], store, known)
+
+
+def _cheap(model: Model, stretch: Stretch, inputs: Store) -> Iterator[Stretch]:
+    """A compiler may compute a cheap operand twice, to return it and to use it, and round the two differently."""
+    known, front = {*inputs.names, *stretch.store.names}, stretch.sources
+    for _ in range(_RECOMPUTED_DEPTH):
+        twice, front = _step_up(model, front)
+        known -= twice
+        longer = Stretch.of(model, stretch.targets[:1], stretch.store, known)
+        added = [node for node in longer.working if node not in stretch.nodes]
+        if not twice or not all(node.has(Trait.CHEAP, Trait.EXACT) for node in added):
+            return
+        yield longer
+
+
+def _step_up(model: Model, front: list[str]) -> tuple[set[str], list[str]]:
+    """The tensors from these up to the nearest cheap arithmetic, through what only moves values; and its operands."""
+    passed, above, pending = set[str](), [], list(front)
+    while pending:
+        node = model.producer.get(name := pending.pop())
+        if node is None or name in passed or name in model.static or not node.has(Trait.CHEAP, Trait.EXACT):
+            continue
+        passed.add(name)
+        if node.has(Trait.EXACT):
+            pending += node.reads
+        else:
+            above += node.reads
+    return (passed, above) if above else (set(), [])
