@@ -12,16 +12,15 @@ from layerdiff.core.vocabulary import Role, Witness
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.diagnosis.facts import Impact, Stages
-from layerdiff.diagnosis.ledger import Ledger, Row
+from layerdiff.diagnosis.ledger import Ledger
 from layerdiff.diagnosis.weigh import Effect, Weigher, largest, most_affected, share
-from layerdiff.graph.emulate import Factor
 from layerdiff.graph.model import Model
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 from layerdiff.judge.stretch import LONG_STRETCH
 from layerdiff.judge.trace import JudgedTrace
 from layerdiff.numerics import task
-from layerdiff.numerics.formats import TF32, Array, Format, coarsest
+from layerdiff.numerics.formats import Array, Format, coarsest
 from layerdiff.numerics.stats import Tally, distance
 from layerdiff.session.emulation import Emulations
 from layerdiff.session.observe import Observation
@@ -30,6 +29,7 @@ from layerdiff.session.session import Session, SideSetup
 # An error that is at least this share of an output's is taken to be what arrives there. Errors add in squares and
 # partly cancel, so a true cause is seldom the whole.
 LARGE_SHARE = 0.3
+MOSTLY_GONE = 0.7  # of an output's error, once a cause is taken out: that cause was then half of it, in squares
 _CLEARLY_LESS = 5  # times, so that another build's luck with its roundings does not pass for a cure
 
 
@@ -55,14 +55,6 @@ class Testimony:
     cleared_by: Witness | None = None
     effect: Effect | None = None
     unshipped: bool = False  # the shipped outputs clearly lack its effect
-
-
-@dataclass(frozen=True)
-class HonestCost:
-    """What emulating the named arithmetic costs a row of the ledger, and the row's error in the most that it may."""
-
-    error: float
-    times: float
 
 
 @dataclass(frozen=True)
@@ -216,42 +208,6 @@ class Evidence:
 
         vague = self.model.reach(filter(is_long, side.stretches))
         return frozenset(name for name in self.outputs if name in self.totals) - vague - self.set_aside
-
-    @cached_property
-    def truncated_factors(self) -> frozenset[Factor]:
-        side = self.candidate
-        return frozenset(
-            (node.name, position)
-            for name, judgement in side.judgements.items()
-            for position in judgement.truncated
-            for node in side.stretches[name].working
-            if node.has(Trait.PRODUCT)
-        )
-
-    def honest_cost(self, ledger: Ledger, row: Row) -> HonestCost | None:
-        """By emulating the coarsest arithmetic that was named or permitted. None for FP32, or if that tells nothing."""
-        fmt, found = coarsest((self.format.name, *self.candidate.assumed.formats)), None
-        for truncating in (False, True) if fmt is TF32 and self.candidate.assumed.gpu else (False,):
-            factors = self._factors_that_may_truncate(row.output) if truncating else None
-            run = self.emulations.to_nearest(fmt.name) if factors is None else self.emulations.truncating(factors)
-            if run is None or (times := ledger.times_honest(row, cost := self.ledger.in_run(row, run))) is None:
-                continue
-            if found is None or times < found.times:
-                found = HonestCost(cost.rel_l2, times)
-            if found.times <= 1:
-                break
-        return found
-
-    def _factors_that_may_truncate(self, output: str) -> frozenset[Factor]:
-        if output in self.seen_node_by_node and self.truncated_factors:
-            return self.truncated_factors
-        return frozenset((node.name, at) for node in self.model.nodes if node.has(Trait.PRODUCT) for at in (0, 1))
-
-    def honest_run_explains(self, output: str, sample: int) -> bool:
-        """Whether an honest run may err by as much as this output does, in every part."""
-        ledger = self.ledger
-        rows = [row for row in ledger.rows_of(output) if row.sample == sample and row.left.outside]
-        return all((cost := self.honest_cost(ledger, row)) is not None and cost.times <= 1 for row in rows)
 
     @cached_property
     def stages(self) -> Stages | None:

@@ -16,10 +16,9 @@ from layerdiff.session.session import Session
 # Two honest runs differ by this much: TensorRT's error was 0.5 to 3 times an emulation's in 34 of 37 healthy runs,
 # and the other three truncate, which is emulated too.
 _OTHER_KERNELS = 3
+_FAR = 10  # times; more than any two honest runs differ by
 _FEW = 16  # elements; with fewer, one run may be nearly exact by luck
 _FP32_NOISE = 8 * FP32_UNIT  # of a whole model
-# An emulation that errs by more has overflowed or underflowed, and so says nothing of what rounding costs.
-_LARGEST_EMULATED = 0.1
 
 Outputs = Store | Trace
 
@@ -89,14 +88,16 @@ class Ledger:
         in_the_norm = left.rel_l2 <= _OTHER_KERNELS * honest.rel_l2 + noise
         return in_the_norm and max(left.peaks) <= 2 * _OTHER_KERNELS * max(honest.peaks) + 2 * noise * left.magnitude
 
+    def is_far_better_than(self, row: Row, marked: Outputs) -> bool:
+        """Then the marked run has a loss of its own, and is no measure of an honest one."""
+        return row.left.finite and not self.in_run(row, marked).rel_l2 <= _FAR * row.left.rel_l2
+
     def is_fp32_noise(self, row: Row) -> bool:
         return row.left.rel_l2 <= _FP32_NOISE + self.session.candidate.traits.resolution
 
-    def times_honest(self, row: Row, emulated: Tally) -> float | None:
-        """The row's error in the most that an honest run may cost. None if that emulation tells nothing."""
-        if not emulated.rel_l2 <= _LARGEST_EMULATED:
-            return None
-        most = _OTHER_KERNELS * (1 + _FEW / max(row.left.count, 1)) * emulated.rel_l2
+    def times_honest(self, row: Row, emulated: float) -> float:
+        """The row's error in the most that an honest run may cost, given what an emulation of it did."""
+        most = _OTHER_KERNELS * (1 + _FEW / max(row.left.count, 1)) * emulated
         return row.left.rel_l2 / (most + _FP32_NOISE + self.session.candidate.traits.resolution)
 
     def past_limit(self, *, coarse: bool, run: Outputs | None = None) -> Iterator[tuple[Row, float]]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from layerdiff.core.vocabulary import Role, Witness
 from layerdiff.diagnosis.alone import wrong_alone
-from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence, SideEvidence, Testimony
+from layerdiff.diagnosis.evidence import LARGE_SHARE, MOSTLY_GONE, Evidence, SideEvidence, Testimony
+from layerdiff.diagnosis.honest import is_honest
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect, largest, most_affected
 from layerdiff.judge.judgement import Status
 from layerdiff.judge.readers import NEARER
@@ -44,7 +45,7 @@ def _testimony(
     if shown:
         bore_out.append(Witness.EFFECT)
     if wrong_again is False:
-        counts = effect and shown and not evidence.honest_run_explains(most_affected(effect), sample)
+        counts = effect and shown and _is_most_of_a_loss(evidence, effect, sample)
         return Testimony(bore_out, None if counts else Witness.ALONE, effect)
     return Testimony(bore_out, Witness.EFFECT if lacking and not wrong_again else None, effect, lacking)
 
@@ -69,6 +70,15 @@ def _is_shown(evidence: Evidence, effect: Effect, sample: int) -> bool:
     if math.isinf(shift.rel_l2):
         return math.isinf(seen)
     return shift.rel_l2 >= LARGE_SHARE * seen and shift.left < seen
+
+
+def _is_most_of_a_loss(evidence: Evidence, effect: Effect, sample: int) -> bool:
+    """Two gross errors look a little alike, and rounding like anything. This must be most of more than rounding."""
+    name = most_affected(effect)
+    seen = evidence.errors_in(sample)[name]
+    is_most = math.isinf(seen) or effect[name].left < MOSTLY_GONE * seen
+    rows = [row for row in evidence.ledger.rows_of(name) if row.sample == sample]
+    return is_most and not all(is_honest(evidence, evidence.ledger, row) for row in rows)
 
 
 def _is_lacking(evidence: Evidence, effect: Effect, sample: int, *, was_read: bool) -> bool:

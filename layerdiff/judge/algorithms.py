@@ -12,7 +12,7 @@ from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.case import Case
 from layerdiff.judge.hypothesis import TRUNCATED
-from layerdiff.judge.replay import Rounding
+from layerdiff.judge.variants import Rounding
 from layerdiff.numerics.formats import (
     FP16,
     FP16_STEP,

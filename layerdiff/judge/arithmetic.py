@@ -11,6 +11,7 @@ from layerdiff.judge import losses
 from layerdiff.judge.case import Case
 from layerdiff.judge.hypothesis import TRUNCATED, Ground, Hypothesis
 from layerdiff.judge.judgement import Judgement, Status
+from layerdiff.judge.noise import TIES
 from layerdiff.judge.permitted import hypotheses
 from layerdiff.judge.stretch import LONG_STRETCH
 from layerdiff.numerics.fit import Allowance, Fit, fit
@@ -21,9 +22,9 @@ from layerdiff.numerics.stats import rms, squares
 
 _COLLAPSE = 3  # rounding the operands must take the error down this many times, which a fault as large would prevent
 _FEWEST_TO_COLLAPSE = 16  # elements; the error of fewer can fall so by chance
-_TIES = 8  # times harder that decisions are pushed, since two pairs of trials flip only the nearest ties
 _USUAL_SIZE = 0.5  # of its allowance; honest errors reach 0.1 to 0.5 of it
 _FAR_BELOW = 0.2  # of that
+_NO_FP32_ERROR = 1e-4  # behind a decision, a larger error that fits FP32's noise does so only as that flips it
 _LONE_ELEMENT = 2  # times the furthest that a trial moved any peer
 # Kernels err by up to 3 times what rounding to nearest does, and along a stretch their errors are not independent.
 _ALONG_A_STRETCH = 1.5
@@ -126,8 +127,8 @@ def _fits_noise(case: Case, fmt: Format, error: Array, bound: Array) -> Fit:
     """Against what rounding noise did to the result in a few replays."""
     replay, results = case.replay, []
     stretched = _ALONG_A_STRETCH if len(replay.stretch.working) >= LONG_STRETCH else 1.0
-    for boost in (1, _TIES) if replay.decided else (1,):
-        noise = replay.noise(fmt, boost * (case.fp32_unit / FP32_UNIT if fmt is FP32 else 1))
+    for boost in (1, TIES) if replay.decided else (1,):
+        noise = case.noise(fmt, boost * (case.fp32_unit / FP32_UNIT if fmt is FP32 else 1))
         if boost == 1 or noise.flipped:
             moved = noise.moved[case.name]
             typical, largest = among_peers(moved, case.exact)
@@ -140,6 +141,8 @@ def _fits_noise(case: Case, fmt: Format, error: Array, bound: Array) -> Fit:
 
 def _sound(case: Case, hypothesis: Hypothesis, left: Array) -> Judgement:
     fmt, ground = hypothesis.format, hypothesis.ground
+    if fmt is FP32 and case.replay.decided and case.error_squares > _NO_FP32_ERROR**2 * squares(case.exact):
+        return Judgement(coarse=True, detail="near-tie")
     if fmt is FP32 and hypothesis.algorithm:
         return Judgement(arithmetic=Precision.FP32, detail=hypothesis.detail, coarse=hypothesis.algorithm.coarse)
     if fmt is FP32:  # values that a 16-bit format also holds do not show that more bits were used

@@ -8,7 +8,9 @@ import numpy as np
 from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Assumptions
-from layerdiff.judge.replay import Replay, Rounding, multiplies
+from layerdiff.judge.noise import Noise, noise_of
+from layerdiff.judge.replay import Replay, multiplies
+from layerdiff.judge.variants import Rounding, Variant, variant_of
 from layerdiff.numerics.formats import (
     BF16,
     FLOAT32_MAX,
@@ -25,6 +27,7 @@ from layerdiff.numerics.ops.base import FP32_UNIT, Computed, summing
 from layerdiff.numerics.stats import gap, squares
 
 HUGE = 1e4  # converters stop out-of-range constants anywhere from here up
+_VARIANTS_KEPT = 3  # those of one format's hypotheses
 
 
 class Case:
@@ -37,6 +40,8 @@ class Case:
         self.exact = widen(replay.exact(name) if exact is None else exact)
         self.error = np.asarray(np.subtract(actual, self.exact, dtype=np.float64))
         self._defined: Array | None = None
+        self._variants: dict[Rounding, Variant] = {}
+        self._noises: dict[tuple[Format, float], Noise] = {}
         self.error_squares = squares(self.error)
         if not self.error_squares < FLOAT32_MAX:
             self._drop_undefined()
@@ -109,11 +114,23 @@ class Case:
         bound += fmt.unit * (inner() if inner and reads_what_was_seen else self.spread)
         return bound + FP16_STEP * math.sqrt(terms) if fmt is FP16 else bound
 
+    def variant(self, rounding: Rounding) -> Variant:
+        """Only the latest few are kept, since each is as large as the result."""
+        if rounding not in self._variants:
+            self._variants = dict(list(self._variants.items())[1 - _VARIANTS_KEPT :])
+            self._variants[rounding] = variant_of(self.replay, rounding)
+        return self._variants[rounding]
+
+    def noise(self, fmt: Format, boost: float) -> Noise:
+        if (fmt, boost) not in self._noises:
+            self._noises[fmt, boost] = noise_of(self.replay, fmt, boost)
+        return self._noises[fmt, boost]
+
     def residual(self, rounding: Rounding | None) -> Array:
         """What is left of the error once the operands are rounded so."""
         if rounding is None:
             return self.error
-        variant = as_array(self.replay.variant(rounding).values[self.name])
+        variant = as_array(self.variant(rounding).values[self.name])
         if variant.shape != self.exact.shape:
             return np.full(self.exact.shape, np.inf)
         residual = np.asarray(np.subtract(self.actual, variant, dtype=np.float64))

@@ -16,9 +16,10 @@ from layerdiff.judge.discrete import judge_discrete
 from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.judge.integers import SATURATED, bias_step, unsigned_weights
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
+from layerdiff.judge.noise import TIES, noise_of
 from layerdiff.judge.replay import Replay
 from layerdiff.judge.stretch import LONG_STRETCH, Stretch
-from layerdiff.numerics.formats import Array, coarsest, is_unquantized_float
+from layerdiff.numerics.formats import FP32, Array, coarsest, is_unquantized_float
 from layerdiff.numerics.stats import gap, squares
 
 _BORDERLINE = 2  # times its limit; a long stretch's allowance comes from two draws of noise, and may be that far out
@@ -149,7 +150,8 @@ def _judge(replay: Replay, name: str, actual: Array, assumed: Assumptions) -> Ju
         if checkable and replay.single and _agrees("reference", replay, name, actual, assumed) is False:
             return _disputed(judgement)
         return judgement
-    if replay.decided and _hangs_on_a_ranking(replay, assumed):
+    on_a_ranking = replay.decided and _hangs_on_a_ranking(replay, assumed)
+    if on_a_ranking or (replay.folded and _hangs_on_constant_ties(replay, name, judgement)):
         return Judgement(Status.UNJUDGED, Reason(Why.UNSEEN_TIE))
     if _only_where_inputs_are_broken(replay, name, actual, assumed):
         return Judgement(Status.UNJUDGED, Reason(Why.BROKEN_INPUTS))
@@ -192,7 +194,13 @@ def _hangs_on_a_ranking(replay: Replay, assumed: Assumptions) -> bool:
     )
     if not any(node.has(Trait.SELECTS) and not after.isdisjoint(node.writes) for node in stretch.nodes):
         return False
-    return replay.noise(coarsest((*assumed.formats_of(stretch), *assumed.presumed[:1])), 8).flipped
+    return noise_of(replay, coarsest((*assumed.formats_of(stretch), *assumed.presumed[:1])), TIES).flipped
+
+
+def _hangs_on_constant_ties(replay: Replay, name: str, judgement: Judgement) -> bool:
+    """Whether the error is no more than it would be had the build broken the ties among its constants otherwise."""
+    moved = noise_of(replay, FP32, TIES, in_constants=True).moved[name]
+    return judgement.error_squares <= _BORDERLINE**2 * squares(moved)
 
 
 def _only_where_inputs_are_broken(replay: Replay, name: str, actual: Array, assumed: Assumptions) -> bool:

@@ -8,7 +8,9 @@ from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.judgement import Assumptions, Event, Judgement, Status
-from layerdiff.judge.replay import Replay, Rounding, decides
+from layerdiff.judge.noise import TIES, Noise, noise_of
+from layerdiff.judge.replay import Replay, decides
+from layerdiff.judge.variants import Rounding, variant_of
 from layerdiff.numerics.formats import (
     BF16,
     FP16,
@@ -22,10 +24,10 @@ from layerdiff.numerics.formats import (
 )
 from layerdiff.numerics.ops import decisions
 from layerdiff.numerics.ops.base import FP32_UNIT
+from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import Tally, gap
 
 _TAILS = 4  # times what a few replays moved an operand by, since every element has to stay within it
-_TIES = 8  # times harder that a decision further up is pushed, since the replays flip only the nearest ties
 _TIE_SHARE = 0.05  # of a fused quantized operator's results, whose float values cannot be seen
 
 
@@ -45,7 +47,7 @@ def judge_discrete(
     judgement.coarse = True
     formats = assumed.formats_of(replay.stretch)
     for fmt in (each for each in (FP16, BF16) if each.name in formats):
-        variant = replay.variant(Rounding(fmt))
+        variant = variant_of(replay, Rounding(fmt))
         reproduced = actual.shape == exact.shape and np.array_equal(as_array(variant.values[name]), actual)
         if variant.whole_numbers_lost and reproduced:
             judgement.arithmetic, judgement.event, judgement.lost = fmt.name, Event.WHOLE_NUMBERS, actual != exact
@@ -58,7 +60,7 @@ def judge_discrete(
     return judgement
 
 
-def _slack(replay: Replay, name: str, fmt: Format, assumed: Assumptions) -> Array:
+def _slack(replay: Replay, name: str, fmt: Format, assumed: Assumptions, noise: Noise | None) -> Array:
     """How far the value that the node saw may lie from the replayed one."""
     value = replay.values[name]
     if not is_unquantized_float(value):
@@ -71,7 +73,9 @@ def _slack(replay: Replay, name: str, fmt: Format, assumed: Assumptions) -> Arra
         slack = slack + half_step(value, fmt)
     if whole(value):
         slack = np.zeros(value.shape)
-    return slack if replay.single else slack + _TAILS * replay.slack(name, fmt)
+    if noise is None:
+        return slack
+    return slack + _TAILS * (noise.moved[name] + among_peers(noise.moved[name], widen(value))[0])
 
 
 def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt: Format, assumed: Assumptions) -> bool:
@@ -79,10 +83,11 @@ def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt:
     if not decides(node):
         if replay.single or actual.shape != exact.shape or exact.dtype.kind in "USc":
             return False
-        moved = replay.noise(fmt, _TIES).moved[name]
+        moved = noise_of(replay, fmt, TIES).moved[name]
         return bool((np.abs(gap(actual, exact)) <= moved).all())
     call = replay.evaluator.call(node, replay.values)
-    slack = [_slack(replay, each, fmt, assumed) if each else np.zeros(()) for each in node.inputs]
+    noise = None if replay.single else noise_of(replay, fmt)
+    slack = [_slack(replay, each, fmt, assumed, noise) if each else np.zeros(()) for each in node.inputs]
     if node.op == "NonMaxSuppression":
         return decisions.suppression_holds(call, slack, actual, fmt.unit if fmt in (FP16, BF16) else FP32_UNIT)
     if actual.shape != exact.shape:

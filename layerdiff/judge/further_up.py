@@ -24,7 +24,8 @@ def stretches(
     model, stretch = replay.model, replay.stretch
     if assumed.fuses and unsound.reason == Reason(Why.BROKEN_INPUTS):
         yield from (("an operand read before it overflowed", each) for each in _finite(model, stretch, inputs, sample))
-    elif assumed.recomputes and _may_be_a_copy(unsound):
+    # A product reads each operand many times, so it gets them from memory.
+    elif assumed.recomputes and _may_be_a_copy(unsound) and not stretch.last.has(Trait.PRODUCT):
         yield from (("an operand computed twice", each) for each in _cheap(model, stretch, inputs))
 
 

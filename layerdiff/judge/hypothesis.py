@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from layerdiff.judge.replay import Rounding
+from layerdiff.judge.variants import Rounding
 from layerdiff.numerics.formats import Format
 from layerdiff.numerics.ops.base import Algorithm
 

@@ -34,7 +34,7 @@ def loss_under(case: Case, hypothesis: Hypothesis, left: Array) -> tuple[Event, 
     """The loss that an accepted hypothesis implies, with its elements. `left` is the error that it leaves."""
     fmt = hypothesis.format
     if left is not case.error:
-        variant = case.replay.variant(hypothesis.operands) if hypothesis.operands else None
+        variant = case.variant(hypothesis.operands) if hypothesis.operands else None
         if variant and variant.whole_numbers_lost and not left.any():
             return Event.WHOLE_NUMBERS, case.error != 0
         explained = _EXPLAINED * np.abs(left) < np.nan_to_num(np.abs(case.error), nan=np.inf)

@@ -7,7 +7,7 @@ from layerdiff.data.store import as_array
 from layerdiff.judge import algorithms
 from layerdiff.judge.case import Case
 from layerdiff.judge.hypothesis import Ground, Hypothesis
-from layerdiff.judge.replay import Rounding
+from layerdiff.judge.variants import Rounding
 from layerdiff.numerics.formats import BF16, FORMATS, FP16, FP32, TF32, Format, Mode, storage, varied
 
 # How the two factors are rounded. Tensor cores truncate whatever they are given, and some kernels round first.
@@ -52,7 +52,7 @@ def _fits_anyway(case: Case, fmt: Format) -> bool:
         return True
     if fmt in case.permitted or not case.multiplies:
         return False
-    variants = (case.replay.variant(Rounding(TF32, mode, mode)) for mode in (Mode.EVEN, Mode.ZERO))
+    variants = (case.variant(Rounding(TF32, mode, mode)) for mode in (Mode.EVEN, Mode.ZERO))
     return any(fmt in storage(as_array(variant.values[case.name])) for variant in variants)
 
 
@@ -69,7 +69,7 @@ def _in_narrow(case: Case, fmt: Format, ground: Ground) -> Iterator[Hypothesis]:
 def _narrow_roundings(case: Case, fmt: Format) -> Iterator[Rounding]:
     """A weight is what the candidate holds, and converters differ in what they do at the ends of FP16's range."""
     yield (nearest := Rounding(fmt))
-    variant = case.replay.variant(nearest)
+    variant = case.variant(nearest)
     if variant.range_left:
         yield Rounding(fmt, Mode.CLAMP, Mode.CLAMP)
     if fmt is FP16 and variant.extreme_constants:
@@ -110,5 +110,5 @@ def _by_presumption(case: Case) -> Iterator[Hypothesis]:
         # A result that is stored in one 16-bit format is no ground for the other.
         elif fmt is not TF32 and several and (fmt in case.stored or not case.stored):
             yield Hypothesis(fmt, Ground.PRESUMED)
-    if several and Precision.FP16 in case.assumed.presumed and case.replay.variant(Rounding(FP16)).range_left:
+    if several and Precision.FP16 in case.assumed.presumed and case.variant(Rounding(FP16)).range_left:
         yield from _in_narrow(case, FP16, Ground.PERMITTED)

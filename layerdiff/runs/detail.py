@@ -16,7 +16,8 @@ from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.origin import module_of, source_of
 from layerdiff.judge.evaluate import CannotReplay
-from layerdiff.judge.replay import Replay, Rounding
+from layerdiff.judge.replay import Replay
+from layerdiff.judge.variants import Rounding, variant_of
 from layerdiff.numerics import locate, task
 from layerdiff.numerics.formats import BF16, FP16, TF32, Array, Mode, is_unquantized_float, round_to
 from layerdiff.numerics.stats import distance, gap
@@ -139,7 +140,7 @@ def _fits(replay: Replay, tensor: str, actual: Array) -> Iterator[tuple[str, flo
     for label, fmt, mode in (*trials, ("fp16", FP16, Mode.CLAMP), ("bf16", BF16, Mode.EVEN)):
         try:
             with np.errstate(all="ignore"):
-                variant = as_array(replay.variant(Rounding(fmt, mode, mode)).values[tensor])
+                variant = as_array(variant_of(replay, Rounding(fmt, mode, mode)).values[tensor])
         except CannotReplay:
             continue
         # TF32 never rounds its result, and nor does a node that is fused with a last Cast.

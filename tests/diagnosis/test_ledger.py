@@ -43,6 +43,41 @@ def test_scores_are_not_lost_beside_boxes(corners, factor, code):
     assert report.exit_code == code and (report.outputs[0].suggested is None) == bool(code)
 
 
+def masked(buckets):
+    """Attention with a padding mask of FP32's largest value, or with a bias from buckets that have exact ties."""
+    b = Builder()
+    x = b.input("x", [32, 32])
+    if buckets:
+        steps = b("Div", b("Log", np.float32(2.0 ** (np.arange(32) % 8))), float(np.log(2)))
+        bias = b("Gather", b.normal(9, scale=0.3), b("Cast", steps, to=TensorProto.INT64))
+    else:
+        bias = b("Mul", b("Sub", 1.0, b.input("keep", [32])), float(np.finfo(np.float32).min))
+    y = b("MatMul", b("Softmax", b("Add", b("Mul", b("MatMul", x, b.normal(32, 32)), 0.2), bias)), x, name="y")
+    return b.model(y), {"x": b.normal(32, 32)} | ({} if buckets else {"keep": np.float32(np.arange(32) < 20)})
+
+
+@pytest.mark.parametrize("buckets", [False, True])
+def test_a_mask_or_a_table_of_ties_widens_no_allowance(buckets):
+    model, feeds = masked(buckets)
+    verdicts = []
+    for factor in (1, 1.015, 3):
+        np.savez("plain.npz", y_out=diagnosis.every_tensor(model, feeds)["y_out"] * np.float32(factor))
+        verdicts.append(compare(model, feeds, candidate="plain.npz").verdict)
+    assert verdicts == ["match", "inconclusive", "diverged"]
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(0, "match"), (5e-3, "inconclusive"), (0.1, "diverged")])
+def test_what_a_loose_replay_passes_is_still_held_against_an_emulation(size, verdict):
+    b = Builder()
+    x = b.input("x", [32, 32])
+    nothing = b("Mul", b("Sub", x, b("Identity", x)), 1e6)  # exactly 0, though its terms' rounding would be large
+    model = b.model(b("Tanh", b("Sin", b("Add", b("MatMul", x, b.normal(32, 32, scale=0.1)), nothing)), name="y"))
+    y = diagnosis.every_tensor(model, feeds := {"x": b.normal(32, 32)})["y_out"]
+    np.savez("plain.npz", y_out=y + b.normal(32, 32, scale=size / 2))
+    report = compare(model, feeds, candidate="plain.npz")
+    assert report.verdict == verdict and ("an honest run" in str(report)) == bool(size)
+
+
 def test_with_outputs_only_other_inputs_are_one_cause_said_once():
     b = Builder()
     x = b("Tanh", b.input("x", [4, 16]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from layerdiff.core.vocabulary import Cause, Precision
-from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.evidence import MOSTLY_GONE, Evidence
 from layerdiff.diagnosis.facts import FindingFact, Limit
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
 from layerdiff.diagnosis.rules.truncation import TruncationAddsUp
@@ -20,7 +20,6 @@ from layerdiff.numerics.ops.base import FP32_UNIT
 _MAGNIFIES = 3  # times the error that comes in; a node's own rounding and a plain product can double it
 _LARGEST_COUNTED = 1e3  # relative error, so that infinite ones still rank by what came in
 _NEARBY = 3  # nodes up; a variance from two means is the longest usual way to a cancellation
-_LEFT_AT_MOST = 0.7  # of the output's error, once that rounding is taken out: so it is half, in squares
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ def _measured_culprit(evidence: Evidence, ranked: Sequence[str], output: str, sa
     marked = evidence.error_when_marked(output, sample)
     for name, effect in zip(ranked, effects or [], strict=False):
         # The roundings are the marked run's, so that is the run whose error they can give back.
-        if output in effect and effect[output].left_when_marked < _LEFT_AT_MOST * marked:
+        if output in effect and effect[output].left_when_marked < MOSTLY_GONE * marked:
             is_what_ships = evidence.errors_in(sample)[output] <= _MAGNIFIES * marked
             return name if is_what_ships else None
     return None

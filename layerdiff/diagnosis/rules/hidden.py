@@ -9,6 +9,7 @@ from layerdiff.core.vocabulary import Cause
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.honest import is_honest
 from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.judge.judgement import Reason, Status
@@ -88,22 +89,22 @@ def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     found, moved = Conclusions(), 0.0
     for name in (each for each in names if each in side.model.producer):
         moved = max(moved, evidence.compare(name, plain, side.seen.trace).rel_l2)
-        clean = not batched and (name not in evidence.set_aside or name in so_far.accounted)
-        if not all(_is_balanced(evidence, ledger, row, marked_is_clean=clean) for row in ledger.rows_of(name)):
+        accounted = name in so_far.accounted
+        clean = not batched and (accounted or name not in evidence.set_aside)
+        rows = ledger.rows_of(name)
+        if not all(_is_balanced(evidence, ledger, row, marked_is_clean=clean, accounted=accounted) for row in rows):
             found += _judge_output(evidence, name, plain, marked_is_clean=clean, first=not found.findings)
     if moved > _WORTH_A_NOTE and not found.findings and not evidence.set_aside:
         found += Conclusions(notes=[MarkingMovedOutputs(moved)])
     return found
 
 
-def _is_balanced(evidence: Evidence, ledger: Ledger, row: Row, *, marked_is_clean: bool) -> bool:
+def _is_balanced(evidence: Evidence, ledger: Ledger, row: Row, *, marked_is_clean: bool, accounted: bool) -> bool:
     """The marked run is the best measure of an honest one, since each of its nodes is sound or a finding."""
-    if marked_is_clean:
-        return ledger.is_as_marked(row, evidence.candidate.seen.trace)
-    if ledger.is_fp32_noise(row):
-        return True
-    honest = evidence.honest_cost(ledger, row)
-    return honest is not None and honest.times <= 1
+    marked = evidence.candidate.seen.trace
+    if marked_is_clean and (accounted or not ledger.is_far_better_than(row, marked)):
+        return ledger.is_as_marked(row, marked)
+    return is_honest(evidence, ledger, row)
 
 
 def _judge_output(evidence: Evidence, name: str, plain: Store, *, marked_is_clean: bool, first: bool) -> Conclusions:

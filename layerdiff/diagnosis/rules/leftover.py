@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from layerdiff.core.vocabulary import Cause
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.honest import honest_cost
 from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.diagnosis.rules.remedies import remedy_for
@@ -62,7 +63,7 @@ def _left_over(evidence: Evidence, ledger: Ledger, row: Row) -> Leftover | None:
         return None
     if row.output in evidence.seen_node_by_node and ledger.is_as_marked(row, evidence.candidate.seen.trace):
         return None
-    honest = None if _follows_a_decision(evidence, row.output) else evidence.honest_cost(ledger, row)
+    honest = None if _follows_a_decision(evidence, row.output) else honest_cost(evidence, ledger, row)
     if honest is None or honest.times <= _FAR_PAST:
         return None
     return Leftover(row.output, row.part.name if row.part else None, row.left.rel_l2, honest.error)

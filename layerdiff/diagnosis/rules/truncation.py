@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
 from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.honest import truncated_factors
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.numerics.formats import TF32
 
@@ -21,7 +22,7 @@ class TruncationAddsUp(Fact):
 
 
 def explain_truncation(evidence: Evidence, so_far: Conclusions) -> Conclusions:
-    factors, emulations = evidence.truncated_factors, evidence.emulations
+    factors, emulations = truncated_factors(evidence), evidence.emulations
     outputs = {name: tally.rel_l2 for name, tally in evidence.outputs.items() if name not in so_far.accounted}
     if evidence.format is not TF32 or not factors or not outputs:
         return Conclusions()

@@ -13,6 +13,7 @@ FP32_UNIT = 2.0**-21
 DIVISION_UNIT = 2.0**-22
 # Additions and multiplications are rounded exactly on all hardware. This leaves room for a folded constant.
 IEEE_UNIT = 2.0**-23
+MASK = 1e18  # a value this large has swallowed what was added to it, in every format alike
 
 
 def summing(terms: int, fmt: Format) -> float:

@@ -10,6 +10,7 @@ from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array
 from layerdiff.numerics.ops.base import (
     DIVISION_UNIT,
     IEEE_UNIT,
+    MASK,
     Algorithm,
     Call,
     Computed,
@@ -90,7 +91,7 @@ def _softmax(call: Call) -> Computed:
     def spread(scores: Array) -> Array:
         size = np.abs(scores)
         if call.op == "Softmax":
-            size[p == 0] = 0  # a masked position stays zero however its score is rounded
+            size[(p == 0) | (size > MASK)] = 0  # a masked position keeps its share however its score is rounded
         size += 2 + np.nansum(p * size, axes, keepdims=True)
         return p * size if call.op == "Softmax" else size + np.abs(y)
 
@@ -120,7 +121,7 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
     def spread() -> Array:
         return in_output((np.abs(x) + np.abs(mean)) / deviation + 2 * np.abs(unit) + 0.25) * np.abs(gain) + np.abs(bias)
 
-    # As in ONNX Runtime, the variance may be E[x*x] - E[x]*E[x], which cancels. This is the result's relative error then.
+    # As in ONNX Runtime, the variance may be E[x*x] - E[x]*E[x], which cancels. The result then errs by this share.
     cancelled = DIVISION_UNIT * summing(terms, FP32) * mean**2 / deviation**2
 
     def one_pass(u: float) -> Array:
