@@ -32,6 +32,7 @@ from layerdiff.numerics.stats import gap
 # rows whose length is a multiple of this. Others, as in a first or a depthwise convolution, go term by term.
 # TensorRT-RTX does both: the second in a vision transformer's patch embedding, which then errs by 5 units.
 _TERMS_PER_STEP = 8
+_TERM_BY_TERM_LEAN = 0.25  # such sums have few channels, and on a flat image each errs alike everywhere
 _REDUCTION_STEPS = 16  # ONNX Runtime's FP16 pooling on ARM adds a window in FP16; longer sums are added in trees
 
 
@@ -49,13 +50,12 @@ def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
 def _fp16_accumulator(case: Case) -> Algorithm:
     """Each step rounds a partial sum. Those grow as the root of their number, and their errors add in squares."""
     terms, node = case.computed.terms, case.replay.stretch.last
+    steps, leans = float(min(terms, _REDUCTION_STEPS)), _TERM_BY_TERM_LEAN
     if node.has(Trait.PRODUCT):
         row = case.replay.values[node.inputs[1]].shape[1] if node.op == "Conv" else terms
-        steps = terms if row % _TERMS_PER_STEP else terms / _TERMS_PER_STEP
-    else:
-        steps = min(terms, _REDUCTION_STEPS)
+        steps, leans = (terms, leans) if row % _TERMS_PER_STEP else (terms / _TERMS_PER_STEP, 0.0)
     growth = math.sqrt(1 + steps / 4)  # the mean square of the partial sums is half the last, and a spread is two
-    return Algorithm("FP16 accumulator", lambda _: growth * case.bound(FP16))
+    return Algorithm("FP16 accumulator", lambda _: growth * case.bound(FP16), leans=leans)
 
 
 def _subnormal(values: Array) -> Array:

@@ -16,7 +16,7 @@ from layerdiff.judge.permitted import hypotheses
 from layerdiff.judge.stretch import LONG_STRETCH
 from layerdiff.numerics.fit import Allowance, Fit, fit
 from layerdiff.numerics.formats import BF16, FP16, FP32, Array, Format, Mode, varied
-from layerdiff.numerics.ops.base import FP32_UNIT
+from layerdiff.numerics.ops.base import FP32_UNIT, summing
 from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import rms, squares
 
@@ -104,7 +104,11 @@ def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:
 
 def _allowance(case: Case, hypothesis: Hypothesis) -> Allowance:
     fmt, algorithm, unit = hypothesis.format, hypothesis.algorithm, case.unit(hypothesis.format)
-    drift = unit * case.computed.drift() if case.computed.drift and not case.opaque else None
+    drift = None
+    if case.computed.drift and not case.opaque:  # on a flat image, each channel's sum errs alike everywhere
+        drift = (
+            unit * summing(case.computed.terms, FP32) if fmt is FP32 and case.computed.is_sum else unit
+        ) * case.computed.drift()
     if algorithm is None:
         return Allowance(case.bound(fmt), drift)
     bound = algorithm.allowance(unit)

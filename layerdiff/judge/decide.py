@@ -44,12 +44,11 @@ def judge_sample(
             judgements = {
                 name: _judge(replay, name, stretch.store.get(name, sample), assumed) for name in stretch.targets
             }
-            first = judgements[name := stretch.targets[0]]
-            if first.status is Status.FAULT:
-                first = _as_integer_kernel(replay, inputs, sample, assumed) or first
-            if first.status is not Status.SOUND:
-                first = _from_further_up(replay, inputs, sample, assumed, first) or first
-            judgements[name] = first
+            if judgements[first := stretch.targets[0]].status is Status.FAULT:
+                judgements[first] = _as_integer_kernel(replay, inputs, sample, assumed) or judgements[first]
+            for name in [name for name, each in judgements.items() if each.status is not Status.SOUND]:
+                its_own = replace(stretch, targets=[name])
+                judgements[name] = _from_further_up(evaluator, its_own, inputs, sample, assumed, judgements[name])
             if len(stretch.working) >= LONG_STRETCH and not replay.single:
                 judgements = {name: _unless_borderline(each) for name, each in judgements.items()}
         except CannotReplay as error:
@@ -84,22 +83,22 @@ def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assu
 
 
 def _from_further_up(
-    replay: Replay, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
-) -> Judgement | None:
+    evaluator: Evaluator, stretch: Stretch, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
+) -> Judgement:
     """What was returned as an operand need not be what was read. Each way to set it aside has to win its test."""
-    stretch, name = replay.stretch, replay.stretch.targets[0]
-    for label, longer in further_up.stretches(replay, inputs, sample, assumed, unsound):
+    [name] = stretch.targets
+    for label, longer in further_up.stretches(evaluator.model, stretch, inputs, sample, assumed, unsound):
         try:
-            again = Replay(replay.evaluator, longer, inputs, sample)
+            again = Replay(evaluator, longer, inputs, sample)
         except CannotReplay:
-            return None
+            break
         strictly = replace(assumed, presumed=())
         judgement = _against(again, name, stretch.store.get(name, sample), strictly, again.exact(name))
         if judgement.status is Status.SOUND and not judgement.breaks_values:
             renamed = [replace(each, hypothesis=f"{each.hypothesis}, {label}") for each in judgement.attempts[-1:]]
             error_squares = unsound.error_squares if unsound.status is Status.FAULT else judgement.error_squares
             return replace(judgement, error_squares=error_squares, proven=False, attempts=(*unsound.attempts, *renamed))
-    return None
+    return unsound
 
 
 def _against(replay: Replay, name: str, actual: Array, assumed: Assumptions, exact: Array) -> Judgement:

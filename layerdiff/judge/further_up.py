@@ -8,7 +8,6 @@ from layerdiff.data.store import Store
 from layerdiff.graph.model import Model
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
-from layerdiff.judge.replay import Replay
 from layerdiff.judge.stretch import LONG_STRETCH, Stretch
 from layerdiff.numerics.formats import is_unquantized_float
 
@@ -18,10 +17,9 @@ _SCALE_OF_A_COPY = 2  # times its limit; two copies may round a constant differe
 
 
 def stretches(
-    replay: Replay, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
+    model: Model, stretch: Stretch, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
 ) -> Iterator[tuple[str, Stretch]]:
     """Each with the words for its hypothesis, the shortest first."""
-    model, stretch = replay.model, replay.stretch
     if assumed.fuses and unsound.reason == Reason(Why.BROKEN_INPUTS):
         yield from (("an operand read before it overflowed", each) for each in _finite(model, stretch, inputs, sample))
     # A product reads each operand many times, so it gets them from memory.
@@ -45,7 +43,7 @@ def _finite(model: Model, stretch: Stretch, inputs: Store, sample: int) -> Itera
             yield stretch
             return
         known -= broken
-        stretch = Stretch.of(model, stretch.targets[:1], store, known)
+        stretch = Stretch.of(model, stretch.targets, store, known)
 
 
 def _cheap(model: Model, stretch: Stretch, inputs: Store) -> Iterator[Stretch]:
@@ -54,7 +52,7 @@ def _cheap(model: Model, stretch: Stretch, inputs: Store) -> Iterator[Stretch]:
     for _ in range(_RECOMPUTED_DEPTH):
         twice, front = _step_up(model, front)
         known -= twice
-        longer = Stretch.of(model, stretch.targets[:1], stretch.store, known)
+        longer = Stretch.of(model, stretch.targets, stretch.store, known)
         added = [node for node in longer.working if node not in stretch.nodes]
         if not twice or not all(node.has(Trait.CHEAP, Trait.EXACT) for node in added):
             return

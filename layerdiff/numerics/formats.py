@@ -130,6 +130,14 @@ def varied(values: Array, least: int = 8) -> bool:
     return any(np.unique(part.astype(np.float32)).size > least for part in (flat[:256], flat[:: 1 + flat.size // 4099]))
 
 
+def repetitive(values: Array, *, zeros_count: bool) -> bool:
+    """Whether a tenth of these are one value. Equal terms are all rounded the same way, so their errors add up."""
+    flat = values.reshape(-1)
+    picked = flat[:: 1 + flat.size // 251]
+    counts = np.unique(picked if zeros_count else picked[picked != 0], return_counts=True)[1]
+    return bool(counts.max(initial=0) > max(1, picked.size // 10))
+
+
 def whole(values: Array) -> bool:
     return bool(np.array_equal(values, np.rint(values)))
 

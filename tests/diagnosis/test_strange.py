@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import conformance, tangles
+from benchmarks import conformance, extremes, tangles
 from benchmarks.graphs import FAMILIES
 from layerdiff.graph import files
 from tests.support import saved
@@ -34,6 +34,11 @@ def test_a_conformance_case(name):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_graph_raises_no_alarm(seed):
     assert tangles.alarms(tangles.trial(seed)) == []
+
+
+@pytest.mark.parametrize("values", ["constant", "flat", "outliers"])
+def test_values_that_strain_a_kernel_raise_no_alarm(values):
+    assert extremes.trial(values, "ort", "fp32") == ("match", [])
 
 
 @given(st.sampled_from(sorted(FAMILIES)), st.integers(0, 3))

@@ -184,6 +184,30 @@ def equal_terms_one_by_one():
 
 
 @pair
+def equal_products_one_by_one():
+    x, w = (
+        np.full((64, 4096), 0.1, np.float32) + np.arange(64, dtype=np.float32)[:, None] % 2,
+        np.full((4096, 1), 0.3, np.float32),
+    )
+    right = np.cumsum(x * w.T, 1, np.float32)[:, -1:]
+    return Pair("FP32, long sum", one("MatMul", x, w), x, right, right * 1.001, CPU)
+
+
+@pair
+def the_mean_of_a_flat_row():
+    x = np.where(NORMAL(4, 16384) < 1.3, np.float32(0.447), NORMAL(4, 16384, scale=0.1, mean=0.4))
+    centred = x - np.cumsum(x, 1, np.float32)[:, -1:] / 16384
+    right = centred / np.sqrt(np.float64(centred).var(-1, keepdims=True) + 1e-5)
+    return Pair("FP32, long sum", one("LayerNormalization", x, np.ones(16384, np.float32)), x, right, right + 0.02, CPU)
+
+
+@pair
+def fast_logarithm():
+    x = 1 + np.abs(X) / 9
+    return Pair("FP32, fast log", one("Log", x), x, np.log(np.float64(x)) + 1e-6, np.log(x) + 1e-5, unless=CPU)
+
+
+@pair
 def winograd():
     x, w = NORMAL(1, 8, 12, 12) * np.float32(10.0 ** np.linspace(-3, 0, 12)), NORMAL(8, 8, 3, 3)
     exact = np.einsum("ncyxij,ocij->noyx", np.lib.stride_tricks.sliding_window_view(np.float64(x), (3, 3), (2, 3)), w)
@@ -252,6 +276,14 @@ def an_operand_computed_twice():
     )
     seen, fused = {"scaled_out": half(x * 0.75), "sum_out": half(half(x * 0.75) + shift)}, x * 0.75 + shift
     return Pair("FP16, an operand computed twice", model, x, half(fused).T, half(fused * 1.003).T, {}, CPU, seen)
+
+
+def test_each_result_of_a_node_may_come_from_an_operand_computed_twice():
+    b, case = Builder(), an_operand_computed_twice()
+    total = b("Add", b("Mul", b.input("x", X.shape), 0.75, name="scaled"), half(-0.7 * X + W.T), name="sum")
+    model = b.model(*b("Split", total, num_outputs=2, outputs=2, name="y"))
+    halves = dict(zip(("y_out", "y_out1"), np.split(case.right.T, 2), strict=True))
+    assert judged(model, {"x": case.x}, case.seen | halves).with_status(Status.FAULT) == []
 
 
 @pytest.mark.parametrize(("factor", "status"), [(1, Status.SOUND), (1.01, Status.UNJUDGED)])

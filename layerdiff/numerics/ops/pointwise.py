@@ -54,6 +54,8 @@ _CURVES: dict[str, tuple[Callable[[Array, Call], Array], float]] = {
     "Gelu": (_gelu, 0.5),
 }
 _GATED = {"Gelu", "HardSwish", "Mish"}  # x times such a curve
+_GPU_INTRINSICS = {"Exp", "Log", "Sin", "Cos"}
+_INTRINSIC = 2.0**-20  # CUDA's fast versions of those err by up to 2**-21 near 1, and by more further out
 _THROUGH_TANH = {"Tanh", "Sigmoid", "Mish"}
 
 
@@ -63,6 +65,8 @@ def _curve(call: Call) -> Computed:
     y = function(x, call)
 
     def scale() -> Array | float:
+        if call.op == "Softplus":  # OpenVINO's takes a multiple of log 2 out of x, and adds it again
+            return 1 + np.abs(x)
         return np.abs(x) if call.op in _GATED else 1.0
 
     def spread() -> Array:
@@ -75,6 +79,8 @@ def _curve(call: Call) -> Computed:
     algorithms = []
     if call.op in _THROUGH_TANH or call.get("approximate") == "tanh":
         algorithms.append(Algorithm("fast tanh", through_fast_tanh, on_cpu=False, leans=_TANH_LEAN, coarse=True))
+    if call.op in _GPU_INTRINSICS:
+        algorithms.append(Algorithm(f"fast {call.op.lower()}", lambda u: (u + _INTRINSIC) * spread(), False, leans=1.0))
     return Computed([y], spread, algorithms=algorithms)
 
 

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from layerdiff.numerics.formats import Array, varied
+from layerdiff.numerics.formats import FP32, Array, repetitive
 from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 from layerdiff.numerics.ops.windows import Windows, trailing
 
@@ -25,11 +25,13 @@ def _bilinear(
         total = np.sqrt(np.abs(multiply(a * a, b * b))) + np.abs(y)
         return total if bias is None else total + np.abs(bias)
 
-    # Tensor cores truncate their FP32 sum once in 8 terms, so its error grows with the length and not with the root.
-    # On any hardware, so does that of a sum of equal terms.
-    long_sum = Algorithm(
-        "long sum", lambda u: (u + terms * FP32_UNIT / 64) * spread(), not (varied(a) and varied(b)), leans=1.0
-    )
+    def long_sum(rate: float) -> Callable[[float], Array]:
+        """Errors that all lean one way grow with the length of a sum, and not with its root."""
+        return lambda u: (u + terms * rate * FP32.unit) * spread()
+
+    # Tensor cores truncate their FP32 sum once in 8 terms. On any hardware, equal terms may each lose half a unit.
+    equal = repetitive(b, zeros_count=False) and repetitive(a, zeros_count=False)
+    algorithm = Algorithm("long sum", long_sum(1 / 2 if equal else 1 / 8), on_cpu=equal, leans=1.0)
     return Computed(
         [y],
         spread,
@@ -39,7 +41,7 @@ def _bilinear(
         is_sum=True,
         terms=terms,
         peak=lambda: 2 * spread(),
-        algorithms=[long_sum],
+        algorithms=[algorithm],
     )
 
 

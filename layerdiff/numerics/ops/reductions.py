@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array
+from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array, repetitive
 from layerdiff.numerics.ops.base import (
     DIVISION_UNIT,
     IEEE_UNIT,
@@ -127,6 +127,10 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
     def one_pass(u: float) -> Array:
         return u * spread() + in_output(cancelled * np.abs(unit)) * np.abs(gain)
 
+    def long_sum(u: float) -> Array:  # in the mean and in the variance, as in `_summed`
+        lost = terms * FP32.unit / 4 * (np.abs(mean) / deviation + np.abs(unit) / 2)
+        return one_pass(u) + in_output(lost) * np.abs(gain)
+
     def drift() -> Array:
         return _row_drift(y, terms) + 2 * (np.abs(bias) + in_output(np.abs(mean) / deviation) * np.abs(gain))
 
@@ -143,6 +147,9 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
         return _ROW_ROUNDINGS / 2 * own + of_operands + cancelled + terms * FP32.unit / 8
 
     y = in_output(unit) * gain + bias
+    algorithms = [Algorithm("one-pass variance", one_pass, leans=1.0)]
+    if repetitive(x, zeros_count=True):
+        algorithms.append(Algorithm("long sum", long_sum, leans=1.0))
     return Computed(
         [y],
         spread,
@@ -154,7 +161,7 @@ def _normalize(call: Call, x: Array, axes: tuple[int, ...], gain: Array, bias: A
         terms=terms,
         peak=lambda: in_output(np.sum(x * x, axes, keepdims=True)),
         result_on_overflow=bias,
-        algorithms=[Algorithm("one-pass variance", one_pass, leans=1.0)],
+        algorithms=algorithms,
     )
 
 
