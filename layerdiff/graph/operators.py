@@ -107,6 +107,7 @@ _TABLE: dict[str, set[Trait]] = {
     "MaxPool": {Trait.EXACT, Trait.SLOW_REFERENCE, Trait.CARRIES_CODES},
     "MelWeightMatrix": {Trait.FIXED_TYPES},
     "Min": {Trait.EXACT},
+    "Mish": {Trait.NO_BF16},
     "Mul": {Trait.SCALES, Trait.ARITHMETIC, Trait.CHEAP},
     "Multinomial": {Trait.RANDOM, Trait.FIXED_TYPES},
     "Neg": {Trait.CHEAP, Trait.EXACT},

@@ -132,8 +132,7 @@ def varied(values: Array, least: int = 8) -> bool:
 
 def repetitive(values: Array, *, zeros_count: bool) -> bool:
     """Whether a tenth of these are one value. Equal terms are all rounded the same way, so their errors add up."""
-    flat = values.reshape(-1)
-    picked = flat[:: 1 + flat.size // 251]
+    picked = values.flat[:: 1 + values.size // 251]
     counts = np.unique(picked if zeros_count else picked[picked != 0], return_counts=True)[1]
     return bool(counts.max(initial=0) > max(1, picked.size // 10))
 

@@ -202,6 +202,15 @@ def the_mean_of_a_flat_row():
 
 
 @pair
+def a_subnormal_variance():
+    x = half(X * 1e-4)
+    centred = np.float64(x) - np.float64(x).mean(-1, keepdims=True)
+    right, wrong = (centred / np.sqrt(steps * 2.0**-24) for steps in (167, 160))  # of 167.9
+    model = one("LayerNormalization", x, np.ones(256, np.float32))
+    return Pair("FP16, subnormal variance", model, x, half(right), half(wrong), unless=CPU | {"fuses": False})
+
+
+@pair
 def fast_logarithm():
     x = 1 + np.abs(X) / 9
     return Pair("FP32, fast log", one("Log", x), x, np.log(np.float64(x)) + 1e-6, np.log(x) + 1e-5, unless=CPU)

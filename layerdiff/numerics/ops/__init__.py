@@ -4,7 +4,9 @@ They are independent of every runtime under test. Only operators whose condition
 `onnx.reference` computes slowly, are here.
 """
 
-from layerdiff.numerics.ops import pointwise, products, recurrent, reductions
+from layerdiff.numerics.ops import norms, pointwise, products, recurrent, reductions
 from layerdiff.numerics.ops.base import Kernel
 
-KERNELS: dict[str, Kernel] = pointwise.KERNELS | products.KERNELS | reductions.KERNELS | recurrent.KERNELS
+KERNELS: dict[str, Kernel] = (
+    pointwise.KERNELS | products.KERNELS | reductions.KERNELS | norms.KERNELS | recurrent.KERNELS
+)

@@ -27,9 +27,10 @@ def _bilinear(
 
     def long_sum(rate: float) -> Callable[[float], Array]:
         """Errors that all lean one way grow with the length of a sum, and not with its root."""
-        return lambda u: (u + terms * rate * FP32.unit) * spread()
+        return lambda u: (u + FP32_UNIT + terms * rate * FP32.unit) * spread()
 
-    # Tensor cores truncate their FP32 sum once in 8 terms. On any hardware, equal terms may each lose half a unit.
+    # Tensor cores truncate their FP32 sum once in 8 terms, and TensorRT-RTX errs by 12 units even in a sum of 12.
+    # On any hardware, equal terms may each lose half a unit.
     equal = repetitive(b, zeros_count=False) and repetitive(a, zeros_count=False)
     algorithm = Algorithm("long sum", long_sum(1 / 2 if equal else 1 / 8), on_cpu=equal, leans=1.0)
     return Computed(
