@@ -58,7 +58,8 @@ def _loss_within_allowance(case: Case, fmt: Format) -> tuple[Event, Array] | Non
         return Event.WHOLE_NUMBERS, case.error != 0
     size = np.abs(case.exact)
     if fmt is FP16 and (tiny := (size < fmt.smallest) & (size > 0)).any():
-        lost = tiny & beyond(case.error, 2 * fmt.unit * case.spread)
+        lost = np.zeros(tiny.shape, bool)
+        lost[tiny] = beyond(case.error[tiny], 2 * fmt.unit * np.broadcast_to(case.spread, tiny.shape)[tiny])
         if lost.any():
             return Event.UNDERFLOW, lost
     return None

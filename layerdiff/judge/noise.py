@@ -120,4 +120,4 @@ class _Trial:
 def _counts(operands: Mapping[str, Any], computed: Computed) -> bool:
     """Whole numbers that give whole numbers are not rounded. Noise on `1 - mask` would next be times 3e38."""
     floats = [value for value in (*computed.values, *operands.values()) if is_unquantized_float(value)]
-    return all(whole(value.flat[:16]) for value in floats) and all(map(whole, floats))
+    return all(map(whole, floats))

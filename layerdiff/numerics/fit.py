@@ -20,6 +20,7 @@ _CHANCE = 6  # deviations; 1e-9 of honest tensors lean this far
 _LEAST_SCATTER = 0.3  # of an allowance, as honest errors have it; a few may lie closer together by luck
 _EXEMPT_SIZE = 2.0  # what an exempt element counts for, so that a few do no harm and many still fail
 _SAMPLE = 1 << 14  # elements that the shape is read from; chance is then a twentieth of the error's size
+_HOPELESS = 100  # allowances; the shape of a larger error is not worth the time
 _FLOOR = 2.0**-120  # kernels flush FP32 subnormals, and clamp exp a little above them
 
 
@@ -54,16 +55,15 @@ def fit(error: Array, allowance: Allowance, exact: Array | None = None, terms: S
     # Errors that all stay within their bounds can be roundings, however unlucky.
     excesses = {Check.SIZE: min(size / _size_limit(error.size), worst), Check.ELEMENT: worst / ELEMENT_LIMIT}
     may_lean = allowance.drift is not None or size > _DRIFT_LIMIT
-    if exact is not None and size and (may_lean or excesses[Check.SIZE] > 1):
+    if exact is not None and may_lean and 0 < size < _HOPELESS:
         picked = _sample(error.size)
         leaning = _leaning(error, allowance, exact, terms, picked)
-        if max(excesses[Check.SIZE], *leaning.values()) > 1:
+        if max(excesses[Check.SIZE], *leaning.values()) > 1 and size <= _size_limit(1):
             # Equal values round alike, as the rows of padding do, so they are one draw and not many.
             picked = _distinct(error, exact, picked)
             again = _leaning(error, allowance, exact, terms, picked)
             leaning = {check: min(excess, again[check]) for check, excess in leaning.items()}
-            wrong = np.count_nonzero(_take(error, error.shape, picked))
-            if 0 < wrong < min(error.size, _SAMPLE) / 2:
+            if picked.size < min(error.size, _SAMPLE) / 2:
                 excesses[Check.SIZE] = min(excesses[Check.SIZE], size / _size_limit(picked.size))
         excesses |= leaning
     check = max(excesses, key=excesses.__getitem__)

@@ -138,13 +138,12 @@ def repetitive(values: Array, *, zeros_count: bool) -> bool:
 
 
 def whole(values: Array) -> bool:
-    return bool(np.array_equal(values, np.rint(values)))
+    return all(np.array_equal(part, np.rint(part)) for part in (values.flat[:16], values))  # most fail at once
 
 
 def past_whole_numbers(values: Array, fmt: Format) -> bool:
     """Whether these are whole numbers, some too large for the format to count to. Past 2**53, every float is whole."""
-    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
-    return bool(2.0**fmt.bits < largest < 2.0**53) and whole(values)
+    return whole(values) and bool(2.0**fmt.bits < np.abs(values[np.isfinite(values)]).max(initial=0) < 2.0**53)
 
 
 def half_step(values: Array, fmt: Format) -> Array:
