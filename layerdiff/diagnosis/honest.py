@@ -8,13 +8,13 @@ from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.graph.emulate import Factor
 from layerdiff.graph.operators import Trait
-from layerdiff.numerics.formats import BF16, FP32, TF32, coarsest
+from layerdiff.numerics.formats import FP32, TF32, coarsest
 
 # An emulation that errs by more has left its range or lost all its digits, and says nothing of what rounding costs.
 _LARGEST_EMULATED = 0.1
-# FP32 cannot be emulated in FP32, so BF16 is, and scaled down. FP32's long sums and approximate curves err by up to
-# 64 of its roundings, where an emulated node errs by one.
-_FP32_FROM_BF16 = 64 * FP32.unit / BF16.unit
+# In FP32 the reference is the honest run. A GPU's FP32 errs by up to 13 times as much, of which this is the part
+# beyond what any two runs differ by.
+_OTHER_FP32 = 5
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,10 @@ def _emulations(evidence: Evidence, output: str) -> Iterator[tuple[Store | None,
     fmt = coarsest((evidence.format.name, *side.assumed.formats))
     if fmt is not FP32:
         yield emulations.to_nearest(fmt.name), 1.0
-    elif not evidence.coarse:  # else an algorithm or a near-tie costs more, which no emulation has
-        yield emulations.to_nearest(BF16.name), _FP32_FROM_BF16
+    elif (
+        not evidence.coarse and output in evidence.model.producer
+    ):  # else an algorithm or a near-tie costs more, which no emulation has
+        yield emulations.in_float64(output), _OTHER_FP32
     if fmt is TF32 and side.assumed.gpu:
         seen = truncated_factors(evidence) if output in evidence.seen_node_by_node else None
         products = [node.name for node in evidence.model.nodes if node.has(Trait.PRODUCT)]

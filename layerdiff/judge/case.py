@@ -23,7 +23,7 @@ from layerdiff.numerics.formats import (
     storage,
     widen,
 )
-from layerdiff.numerics.ops.base import FP32_UNIT, Computed, summing
+from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Computed, summing
 from layerdiff.numerics.stats import gap, squares
 
 HUGE = 1e4  # converters stop out-of-range constants anywhere from here up
@@ -98,7 +98,8 @@ class Case:
         """Only where all that came before is cheap can a stretch be held to the unit of its own operators."""
         replay = self.replay
         is_plain = all(node.has(Trait.CHEAP, Trait.EXACT) for node in replay.stretch.working[:-1])
-        return (replay.fp32_unit if is_plain else FP32_UNIT) + self.assumed.resolution
+        unit = replay.fp32_unit if replay.single else max(replay.fp32_unit, IEEE_UNIT)
+        return (unit if is_plain else FP32_UNIT) + self.assumed.resolution
 
     def unit(self, fmt: Format) -> float:
         return self.fp32_unit if fmt is FP32 else fmt.unit

@@ -13,7 +13,7 @@ from layerdiff.graph.model import Model, Node, graphs, subgraphs
 from layerdiff.graph.operators import Trait, traits_of
 from layerdiff.judge.integers import unsigned_weights
 from layerdiff.judge.judgement import Reason, Why
-from layerdiff.numerics.formats import is_unquantized_float, widen
+from layerdiff.numerics.formats import FP32, is_unquantized_float, widen
 from layerdiff.numerics.ops import KERNELS
 from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Unsupported
 from layerdiff.numerics.stats import rms
@@ -79,7 +79,8 @@ class Evaluator:
         if node.standard and node.has(Trait.EXACT):
             return Computed(results)
         if node.standard and node.has(Trait.ROUNDS_ONCE):
-            return Computed(results, (lambda: 2 * np.abs(widen(y))) if is_unquantized_float(y) else None)
+            spread = (lambda: 2 * np.abs(widen(y))) if is_unquantized_float(y) else None
+            return Computed(results, spread, fp32_unit=FP32.unit if node.op == "Cast" else FP32_UNIT)
         computed = Computed(results, probe=any(map(is_unquantized_float, results)))
         if node.has(Trait.SAMPLES) and is_unquantized_float(
             y

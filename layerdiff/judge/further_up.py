@@ -47,20 +47,32 @@ def _finite(model: Model, stretch: Stretch, inputs: Store, sample: int) -> Itera
 
 
 def _cheap(model: Model, stretch: Stretch, inputs: Store) -> Iterator[Stretch]:
-    """A compiler may compute a cheap operand twice, to return it and to use it, and round the two differently."""
+    """A compiler may compute a cheap operand twice, to return it and to use it, and round the two differently.
+
+    Each step up makes the allowance wider and may take in a fault, so the nearest arithmetic is tried by itself first.
+    """
     known, front = {*inputs.names, *stretch.store.names}, stretch.sources
+    steps = [{name for name in front if _is_cheap_arithmetic(model, name)}]
     for _ in range(_RECOMPUTED_DEPTH):
-        twice, front = _step_up(model, front)
-        known -= twice
-        longer = Stretch.of(model, stretch.targets, stretch.store, known)
-        added = [node for node in longer.working if node not in stretch.nodes]
-        if not twice or not all(node.has(Trait.CHEAP, Trait.EXACT) for node in added):
+        passed, front = _step_up(model, front)
+        steps.append(steps[-1] | passed)
+    for twice in dict.fromkeys(frozenset(step) for step in steps if step):
+        longer = Stretch.of(model, stretch.targets, stretch.store, known - twice)
+        if not all(node.has(Trait.CHEAP, Trait.EXACT) for node in longer.working if node not in stretch.nodes):
             return
         yield longer
 
 
+def _is_cheap_arithmetic(model: Model, name: str) -> bool:
+    node = model.producer.get(name)
+    return node is not None and name not in model.static and node.has(Trait.CHEAP) and not node.has(Trait.EXACT)
+
+
 def _step_up(model: Model, front: list[str]) -> tuple[set[str], list[str]]:
-    """The tensors from these up to the nearest cheap arithmetic, through what only moves values; and its operands."""
+    """The tensors from these up to the nearest cheap arithmetic, through what only moves values; and where to go on.
+
+    It ends at a sum, since the rounding of its terms is all that two copies of it differ by.
+    """
     passed, above, pending = set[str](), [], list(front)
     while pending:
         node = model.producer.get(name := pending.pop())
@@ -69,6 +81,6 @@ def _step_up(model: Model, front: list[str]) -> tuple[set[str], list[str]]:
         passed.add(name)
         if node.has(Trait.EXACT):
             pending += node.reads
-        else:
+        elif not node.has(Trait.SUM):
             above += node.reads
-    return (passed, above) if above else (set(), [])
+    return passed if any(_is_cheap_arithmetic(model, name) for name in passed) else set(), above

@@ -15,12 +15,13 @@ from layerdiff.judge.integers import with_integer_bias
 from layerdiff.judge.judgement import Reason, Why
 from layerdiff.judge.stretch import Stretch
 from layerdiff.numerics.formats import (
+    FP32,
     Array,
     Format,
     is_unquantized_float,
     storage,
 )
-from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Computed
+from layerdiff.numerics.ops.base import FP32_UNIT, Computed
 
 _WHOLE_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQ"}  # bool and the integers
 FEW_CONSTANTS = 8  # up to this many are parameters, such as scales and sizes, which runtimes keep exact
@@ -53,7 +54,7 @@ class Replay:
         self.feeds = {name: self._observed(name, inputs, sample) for name in stretch.sources}
         self.values: dict[str, Any] = {}  # the last node's inputs and outputs
         self.single = True  # only the last node can round
-        self.fp32_unit = IEEE_UNIT  # of the operator that FP32 kernels compute least closely
+        self.fp32_unit = FP32.unit  # of the operator that FP32 kernels compute least closely
         self._inputs, self._sample = inputs, sample
         self.decided: dict[int, list[Any]] = {}  # the exact results of the decisions before the last node
         self.folded = self._behind_constant_decisions()

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Hashable
 
+import numpy as np
+
 from layerdiff.core.errors import InputError, RunFailure
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store
 from layerdiff.graph.emulate import Factor, emulated, round_for_real, round_products
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
+from layerdiff.judge.evaluate import CannotReplay
+from layerdiff.judge.replay import Replay
+from layerdiff.judge.stretch import Stretch
 from layerdiff.session.session import Session
 
 
@@ -41,6 +46,21 @@ class Emulations:
     def as_typed(self) -> Store | None:
         """The candidate's own model, with each 16-bit result really rounded."""
         return self._run(None, lambda: round_for_real(self._session.candidate.model))
+
+    def in_float64(self, output: str) -> Store | None:
+        """This one output, replayed from the inputs. It shows what FP32 costs the reference."""
+        session, key = self._session, ("float64", output)
+        if key not in self._outputs:
+            stretch = Stretch.of(session.model, [output], session.inputs, session.inputs)
+            replays = (
+                Replay(session.evaluator(session.model), stretch, session.inputs, each) for each in session.samples
+            )
+            try:
+                with np.errstate(all="ignore"):
+                    self._outputs[key] = session.store(*({output: replay.exact(output)} for replay in replays))
+            except CannotReplay:
+                self._outputs[key] = None
+        return self._outputs[key]
 
     def _run(self, key: Hashable, make: Callable[[], Model]) -> Store | None:
         if key not in self._outputs:

@@ -88,6 +88,14 @@ def test_with_outputs_only_other_inputs_are_one_cause_said_once():
     assert report.verdict == "diverged" and str(report).lower().count("other inputs") == 1
 
 
+def test_a_right_output_below_a_wrong_one_is_no_sign_of_other_inputs():
+    model, feeds = small()
+    model.graph.output.append(onnx.helper.make_tensor_value_info("act_out", TensorProto.FLOAT, None))
+    tensors = diagnosis.every_tensor(changed(model, "act", "Cos"), feeds)
+    np.savez("plain.npz", act_out=tensors["act_out"], last_out=tensors["last_out"])
+    assert findings(compare(model, feeds, candidate="plain.npz")) == [("fault", ["first", "act"])]
+
+
 def test_a_small_fault_in_the_first_node_is_no_sign_of_other_inputs():
     model, feeds = small()
     faulty = sized_faults.plant(model, {"first_out": ("scale", 0.01, None)}, None)

@@ -62,7 +62,7 @@ def error_of(report):
     return max(math.inf if math.isnan(each.rel_l2) else each.rel_l2 for each in report.outputs)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(16))
 def test_a_pass_means_an_honest_runs_error_and_nothing_else_gets_a_tolerance(seed):
     trial = Trial(seed)
     honest = max(error_of(compare(trial.model, trial.feeds, **trial.live)), 4 * FORMATS[trial.precision].unit)
@@ -72,7 +72,9 @@ def test_a_pass_means_an_honest_runs_error_and_nothing_else_gets_a_tolerance(see
         if report.exit_code:
             assert all(row.suggested is None for row in (*report.outputs, *report.layers))
         elif not any("Near-ties" in note for note in report.notes):
-            assert error_of(report) <= max(10 * honest, 1e-5)
+            # A GPU's FP32 errs by 13 times the CPU's, and outputs alone are blamed only well beyond that.
+            margin = 100 if report is outputs_only and trial.precision == "fp32" else 10
+            assert error_of(report) <= margin * honest + 1e-5
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import diagnosis
+from benchmarks.graphs import Builder
 from layerdiff import compare
 from layerdiff.backends.emulate.runtime import Emulator
 from layerdiff.backends.ort.runtime import Cpu
@@ -104,14 +105,16 @@ def test_what_tensorrt_returns_need_not_be_what_it_read(cli, name, command):
 
 
 def test_the_message_quotes_the_element_that_broke_its_allowance(cli):
-    tensors = diagnosis.every_tensor(MODEL, FEEDS)
-    at = np.unravel_index(np.abs(tensors["last_out"]).argmax(), (4, 16))
-    tensors["last_out"][at] *= np.float32(1 + 5e-6)
-    np.savez("marked.npz", **tensors)
-    [finding] = compare(MODEL, FEEDS, candidate="marked.npz", save="kept").findings
-    given, right = finding.message.partition(f"At {list(map(int, at))} it gives ")[2].partition(". ")[0].split(" for ")
-    assert float(given) != float(right.rstrip(".")) == pytest.approx(float(given), rel=1e-5)
+    b = Builder()
+    model = b.model(b("Mul", b.input("x", [4, 16]), 3.0, name="y"))
+    feeds = {"x": b.normal(4, 16, scale=1000)}
+    feeds["x"][1, 2] = 1.1
+    y = 3 * feeds["x"]
+    y[1, 2] *= np.float32(1 + 1.3e-6)  # far less than the rounding of the large values
+    np.savez("marked.npz", y_out=y)
+    [finding] = compare(model, feeds, candidate="marked.npz", save="kept").findings
+    assert "At [1, 2] it gives 3.3000045 for 3.3000001." in finding.message
     shown = cli("show", "--run", "kept")
     tried = shown.report["layer"]["tried"]
-    assert {"FP32", "TF32, operands truncated"} <= {each["hypothesis"] for each in tried}
+    assert [each["hypothesis"][:4] for each in tried] == ["FP32", "FP16", "BF16"] and tried[0]["check"] == "element"
     assert all(each["excess"] > 1 and each["hypothesis"] in shown.text for each in tried)

@@ -287,6 +287,15 @@ def an_operand_computed_twice():
     return Pair("FP16, an operand computed twice", model, x, half(fused).T, half(fused * 1.003).T, {}, CPU, seen)
 
 
+def test_a_fault_above_another_operand_does_not_spoil_the_one_computed_twice():
+    b, case = Builder(), an_operand_computed_twice()
+    total = b("Add", b("Mul", b.input("x", X.shape), 0.75, name="scaled"), half(-0.7 * X + W.T), name="sum")
+    model = b.model(b("Concat", total, b("Neg", b("Add", "x", 1.0, name="more"), name="neg"), axis=0, name="y"))
+    seen = case.seen | {"more_out": half(case.x + 1), "neg_out": half(-1.1 * (case.x + 1))}
+    seen["y_out"] = np.concatenate([case.right.T, seen["neg_out"]])
+    assert judged(model, {"x": case.x}, seen).with_status(Status.FAULT) == ["neg_out"]
+
+
 def test_each_result_of_a_node_may_come_from_an_operand_computed_twice():
     b, case = Builder(), an_operand_computed_twice()
     total = b("Add", b("Mul", b.input("x", X.shape), 0.75, name="scaled"), half(-0.7 * X + W.T), name="sum")

@@ -33,8 +33,7 @@ def find_other_inputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         wrong = {name: tensors for name, tensors in readers.items() if _all_look_wrong(side, tensors)}
         explained = {tensor for tensors in wrong.values() for tensor in tensors}
         sound = side.model.reach(explained).intersection(side.with_status(Status.SOUND))
-        # Other inputs spoil their readers and nothing else. A wrong output with nothing seen before it shows no cause.
-        if sound or explained.isdisjoint(side.model.outputs):
+        if explained.isdisjoint(side.model.outputs):  # a wrong output with nothing seen before it shows no cause
             for name, tensors in wrong.items():
                 first = side.stretches[tensors[0]]
                 narrowing = narrower_marking(side, first)

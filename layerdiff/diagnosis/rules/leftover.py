@@ -10,10 +10,11 @@ from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.diagnosis.rules.remedies import remedy_for
 from layerdiff.graph.float_types import format_of
+from layerdiff.judge.judgement import Reason, Status, Why
 from layerdiff.judge.replay import decides
 from layerdiff.judge.stretch import LONG_STRETCH
 
-# Times the most that an honest run may cost. The replay has passed this output, so one emulation must be sure.
+# Times the most that an honest run may cost. The replay has not blamed this output, so one emulation must be sure.
 _FAR_PAST = 3
 
 
@@ -41,11 +42,13 @@ def find_leftover(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     ledger, side = so_far.ledger or evidence.ledger, evidence.candidate
     rows = [row for row in ledger.rows if row.output in side.stretches and row.output not in so_far.accounted]
     measured = [(row, found) for row in rows if (found := _left_over(evidence, ledger, row))]
-    if not measured or so_far.doubts:
+    # Where the replay was only unsure, the emulation may settle it. Below any other doubt, neither can tell.
+    unsure = [side.judgements[name].reason for name in side.with_status(Status.UNJUDGED, Status.DISPUTED)]
+    if not measured or (so_far.doubts and set(unsure) != {Reason(Why.BORDERLINE)}):
         return Conclusions()
     row, leftover = max(measured, key=lambda each: each[1].error)
     if leftover.error <= evidence.session.options.max_error:
-        return Conclusions(doubts=[leftover])
+        return Conclusions(doubts=[] if so_far.doubts else [leftover])
     stretch = side.stretches[row.output]
     finding = CostlyLeftover(
         nodes=stretch.names if len(stretch.working) >= LONG_STRETCH else [],

@@ -11,7 +11,7 @@ from layerdiff.numerics.formats import FP16, FP32, Array, Format
 FP32_UNIT = 2.0**-21
 # Fast division and square roots are within 2 such units.
 DIVISION_UNIT = 2.0**-22
-# Additions and multiplications are rounded exactly on all hardware. This leaves room for a folded constant.
+# One addition or multiplication is rounded exactly on all hardware, so its unit is FP32's own. This is for several.
 IEEE_UNIT = 2.0**-23
 MASK = 1e18  # a value this large has swallowed what was added to it, in every format alike
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layerdiff.numerics.formats import Array
+from layerdiff.numerics.formats import FP32, Array
 from layerdiff.numerics.ops.base import DIVISION_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 
 FAST_TANH = 2.0**-11  # the relative error that NVIDIA states for tanh.approx, from which CUTLASS makes sigmoids too
@@ -99,14 +99,14 @@ def _sum(call: Call) -> Computed:
         lambda: sum(map(np.abs, terms), np.zeros(y.shape)) / share,
         inner=(lambda: np.abs(y)) if call.op in ("Add", "Sub") else None,
         parts=terms,
-        fp32_unit=IEEE_UNIT,
+        fp32_unit=FP32.unit if len(terms) == 2 else IEEE_UNIT,
     )
 
 
 def _scaled(function: Callable[..., Array]) -> Kernel:
     def kernel(call: Call) -> Computed:
         y = function(*_operands(call))
-        return Computed([y], lambda: 2 * np.abs(y), fp32_unit=IEEE_UNIT if call.op == "Mul" else DIVISION_UNIT)
+        return Computed([y], lambda: 2 * np.abs(y), fp32_unit=FP32.unit if call.op == "Mul" else DIVISION_UNIT)
 
     return kernel
 
