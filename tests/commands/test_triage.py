@@ -57,10 +57,11 @@ def test_sorting_and_searching():
 
 def test_another_sample_and_another_tolerance(cli):
     faulty_run(cli)
-    second, loose, wrong = (
-        screen for _, screen in drive("right_square_bracket", "t 9 enter", "t x enter", size=(160, 48))
+    gravest, other, loose, wrong = (
+        screen for _, screen in drive("", "right_square_bracket", "t 9 enter", "t x enter", size=(160, 48))
     )
-    assert "sample 1" in second and "2x16" in second
+    assert "sample 1" in gravest and "2x16" in gravest  # its values are twice as large
+    assert "sample 0" in other and "4x16" in other
     assert "0 layers outside --atol 9" in loose and "one or two numbers" in wrong
 
 
