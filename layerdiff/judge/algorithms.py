@@ -28,6 +28,7 @@ from layerdiff.numerics.ops.base import Algorithm
 from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import gap
 
+FP16_ACCUMULATOR = "FP16 accumulator"
 # A tensor core adds 16 products exactly (8 before Ampere), and rounds only their sum into its accumulator. It takes
 # rows whose length is a multiple of this. Others, as in a first or a depthwise convolution, go term by term.
 # TensorRT-RTX does both: the second in a vision transformer's patch embedding, which then errs by 5 units.
@@ -38,7 +39,7 @@ _REDUCTION_STEPS = 16  # ONNX Runtime's FP16 pooling on ARM adds a window in FP1
 
 def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
     """Those that this node may have been computed by, on this side, in this format."""
-    if fmt is FP16 and case.computed.is_sum and case.assumed.fuses:  # no kernel has been seen to add in BF16
+    if fmt is FP16 and case.computed.summed_sizes and case.assumed.fuses:  # no kernel has been seen to add in BF16
         yield _fp16_accumulator(case)
     yield from (each for each in case.computed.algorithms if each.on_cpu or case.assumed.gpu)
     if fmt is FP16 and case.assumed.fuses and case.replay.single and _has_subnormal_operands(case):
@@ -55,7 +56,7 @@ def _fp16_accumulator(case: Case) -> Algorithm:
         row = case.replay.values[node.inputs[1]].shape[1] if node.op == "Conv" else terms
         steps, leans = (terms, leans) if row % _TERMS_PER_STEP else (terms / _TERMS_PER_STEP, 0.0)
     growth = math.sqrt(1 + steps / 4)  # the mean square of the partial sums is half the last, and a spread is two
-    return Algorithm("FP16 accumulator", lambda _: growth * case.bound(FP16), leans=leans)
+    return Algorithm(FP16_ACCUMULATOR, lambda _: growth * case.bound(FP16), leans=leans)
 
 
 def _subnormal(values: Array) -> Array:

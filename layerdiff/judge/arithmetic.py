@@ -8,6 +8,7 @@ import numpy as np
 from layerdiff.core.report import Attempt
 from layerdiff.core.vocabulary import Check, Precision
 from layerdiff.judge import losses
+from layerdiff.judge.algorithms import FP16_ACCUMULATOR
 from layerdiff.judge.case import Case
 from layerdiff.judge.hypothesis import TRUNCATED, Ground, Hypothesis
 from layerdiff.judge.judgement import Judgement, Status
@@ -25,6 +26,7 @@ _FEWEST_TO_COLLAPSE = 16  # elements; the error of fewer can fall so by chance
 _USUAL_SIZE = 0.5  # of its allowance; honest errors reach 0.1 to 0.5 of it
 _FAR_BELOW = 0.2  # of that
 _NO_FP32_ERROR = 1e-4  # behind a decision, a larger error that fits FP32's noise does so only as that flips it
+_WIDEST_SWING = 30  # times its limit; a partial sum is at most the root of its length past the spread, 240 for 57,600
 _LONE_ELEMENT = 2  # times the furthest that a trial moved any peer
 # Kernels err by up to 3 times what rounding to nearest does, and along a stretch their errors are not independent.
 _ALONG_A_STRETCH = 1.5
@@ -93,6 +95,13 @@ def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:
             return Fit(worse)
         allowance = _shrunk_to(error, allowance, case.bound(FP32))
     result = fit(error, allowance, case.exact, case.computed.parts)
+    summed_sizes = case.computed.summed_sizes
+    if summed_sizes and 1 < result.excess < _WIDEST_SWING and (fmt is FP32 or hypothesis.detail == FP16_ACCUMULATOR):
+        # In a few elements, terms keep their sign for long, so the partial sums swing far past the result; or one
+        # large term comes first, as an attention sink does, and each small one after it loses up to half a unit.
+        swing = np.nan_to_num(summed_sizes() / case.spread) * allowance.each
+        swallowed = case.computed.terms * FP32.unit / 2 * case.spread
+        result = fit(error, replace(allowance, exempt=swing + swallowed), case.exact, case.computed.parts)
     if case.opaque and not result.holds:
         result = _fits_noise(case, fmt, error, allowance.each)
     if result.holds and rows and (rows.whatever_came_before or not case.opaque):
@@ -107,7 +116,7 @@ def _allowance(case: Case, hypothesis: Hypothesis) -> Allowance:
     drift = None
     if case.computed.drift and not case.opaque:  # on a flat image, each channel's sum errs alike everywhere
         drift = (
-            unit * summing(case.computed.terms, FP32) if fmt is FP32 and case.computed.is_sum else unit
+            unit * summing(case.computed.terms, FP32) if fmt is FP32 and case.computed.summed_sizes else unit
         ) * case.computed.drift()
     if algorithm is None:
         return Allowance(case.bound(fmt), drift)

@@ -10,10 +10,16 @@ from layerdiff.judge.judgement import Event, Status, Why
 from layerdiff.numerics.formats import BF16, FP16, TF32, Mode, round_to
 from tests.judge.support import half, judged
 
-NORMAL = Builder(1).normal
+SOURCE = Builder(1)
+NORMAL = SOURCE.normal
 X, W = NORMAL(64, 256), NORMAL(256, 64, scale=1 / 16)
 CPU = {"gpu": False, "recomputes": False}
 CASES = {}
+
+
+@pytest.fixture(autouse=True)
+def _same_draws_in_any_order():
+    SOURCE.random = np.random.default_rng(2)
 
 
 @dataclass
@@ -191,6 +197,29 @@ def equal_products_one_by_one():
     )
     right = np.cumsum(x * w.T, 1, np.float32)[:, -1:]
     return Pair("FP32, long sum", one("MatMul", x, w), x, right, right * 1.001, CPU)
+
+
+@pair
+def partial_sums_that_swing_far_past_the_result():
+    x, w = np.abs(NORMAL(128, 16384, scale=0.1, mean=1)), NORMAL(16384, 64)
+    w[:, 0] = np.sign(np.arange(16384) - 8191.5)  # this column's sum rises to 8,192, and comes back
+    right = np.float32(product(x, w))
+    right[:, 0] = np.cumsum(x * w[:, 0], 1, np.float32)[:, -1]
+    wrong = right.copy()
+    wrong[5, 0] += 0.2
+    return Pair("FP32", one("MatMul", x, w), x, right, wrong, CPU)
+
+
+@pair
+def small_terms_after_a_large_one():
+    x, w = np.abs(NORMAL(256, 4096, scale=1e-3)), np.abs(NORMAL(4096, 1, scale=0.01, mean=1))
+    x[0] = 5e-8
+    x[0, 0] = 1.1
+    right = np.float32(product(x, w))
+    right[0] = np.cumsum(x[0] * w[:, 0], dtype=np.float32)[-1]
+    wrong = right.copy()
+    wrong[0] *= 1.002
+    return Pair("FP32", one("MatMul", x, w), x, right, wrong, CPU)
 
 
 @pair

@@ -82,7 +82,7 @@ class Computed:
     parts: Sequence[Array] = ()  # terms that are added into the result, each of which a fault could weigh wrongly
     rows: RowScale | None = None
     fp32_unit: float = FP32_UNIT  # how closely FP32 kernels compute it
-    is_sum: bool = False  # its result is one sum of `terms`, which an accumulator holds
+    summed_sizes: Callable[[], Array] | None = None  # if it is one sum of `terms`: the most that a partial sum can be
     terms: int = 1  # the length of its sums
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
     result_on_overflow: Array | float | None = None  # finite, though such an intermediate overflowed

@@ -39,7 +39,7 @@ def _bilinear(
         drift=lambda: 2 * np.abs(y) + (0 if bias is None else 2 * np.abs(bias)),
         parts=() if bias is None else (bias,),
         fp32_unit=IEEE_UNIT,
-        is_sum=True,
+        summed_sizes=lambda: multiply(np.abs(a), np.abs(b)),
         terms=terms,
         peak=lambda: 2 * spread(),
         algorithms=[algorithm],

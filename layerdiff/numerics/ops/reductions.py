@@ -35,7 +35,15 @@ def _summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array 
 
     # Nearly equal terms, added one by one, are all rounded the same way: on average by half a unit of half the sum.
     long_sum = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * np.abs(y), leans=1.0)
-    return Computed([y], spread, fp32_unit=IEEE_UNIT, is_sum=True, terms=terms, peak=peak, algorithms=[long_sum])
+    return Computed(
+        [y],
+        spread,
+        fp32_unit=IEEE_UNIT,
+        summed_sizes=lambda: peak() / divisor,
+        terms=terms,
+        peak=peak,
+        algorithms=[long_sum],
+    )
 
 
 def row_drift(y: Array, terms: int) -> Array:
