@@ -114,6 +114,14 @@ class Place:
 
 
 @dataclass
+class Inner:
+    """A node inside an If, a Loop, a Scan or a function. `iteration` counts from 0, and is None outside a loop."""
+
+    node: str
+    iteration: int | None = None
+
+
+@dataclass
 class Finding:
     """One root cause in words. `nodes` is empty where none can be named."""
 
@@ -132,6 +140,8 @@ class Finding:
     module: str | None = None
     source: str | None = None
     evidence: list[Witness] = field(default_factory=list)
+    as_if: str | None = None
+    inner: Inner | None = None
 
 
 @dataclass
@@ -210,6 +220,7 @@ class Report(Answer):
     outputs: list[Output] = field(default_factory=list)
     allowed: list[Finding] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)
     emulated: dict[str, float] = field(default_factory=dict)
     stages: dict[str, float] = field(default_factory=dict)

@@ -40,6 +40,8 @@ class Cause(Word):
     OPTIMIZATION = "optimization"
     QUANTIZATION = "quantization"
     EXPORT = "export"
+    INPUT = "input"
+    CONVENTION = "convention"
     # inspect
     FALLBACK = "fallback"
     # check

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from layerdiff.core.options import Options
-from layerdiff.core.report import Layer, Output, Pairing, Place, Quantizer
+from layerdiff.core.report import Inner, Layer, Output, Pairing, Place, Quantizer
 from layerdiff.core.vocabulary import Cause, Role, Verdict, Witness
 
 
@@ -59,6 +59,8 @@ class FindingFact:
     impact: Impact | None = None
     own_tensors: Sequence[str] = ()  # whose own errors it consists of, which is what --allow strikes out
     evidence: Sequence[Witness] = ()
+    as_if: object = None  # the change that was seen to reproduce the wrong result; `say` has words for it
+    inner: Inner | None = None
     intermittent: bool = False
     pass_cure: PassCure | None = None
     cured_by_marking: Sequence[str] = ()
@@ -89,6 +91,7 @@ class Diagnosis:
     inside: Sequence[Layer] = ()
     first_divergence: Place | None = None
     unjudged: Sequence[str] = ()
+    unverified: Sequence[str] = ()
     unobserved: Sequence[str] = ()
     emulated: Mapping[str, float] = field(default_factory=dict)
     stages: Stages | None = None

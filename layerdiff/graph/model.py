@@ -87,7 +87,8 @@ class Node:
         self.index = 0
         self.name: str = proto.name
         self.op: str = proto.op_type
-        self.standard = proto.domain in ("", "ai.onnx")
+        self.domain: str = "" if proto.domain == "ai.onnx" else proto.domain
+        self.standard = not self.domain
         self.inputs: list[str] = list(proto.input)
         self.outputs: list[str] = list(proto.output)
         self.writes = [name for name in self.outputs if name]

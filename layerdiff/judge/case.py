@@ -45,8 +45,8 @@ class Case:
         self.error_squares = squares(self.error)
         if not self.error_squares < FLOAT32_MAX:
             self._drop_undefined()
-        # What a kernel knows of its conditioning holds for its first result.
-        self.computed = replay.computed if name == replay.stretch.last.outputs[0] else Computed([])
+        position = replay.stretch.last.outputs.index(name)
+        self.computed = replay.computed.others.get(position, Computed([])) if position else replay.computed
 
     def _drop_undefined(self) -> None:
         """Where the exact result is NaN, runtimes may differ. Where it is infinite, anything huge will do."""

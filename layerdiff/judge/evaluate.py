@@ -14,11 +14,12 @@ from layerdiff.graph.operators import Trait, traits_of
 from layerdiff.judge.integers import unsigned_weights
 from layerdiff.judge.judgement import Reason, Why
 from layerdiff.numerics.formats import FP32, is_unquantized_float, widen
-from layerdiff.numerics.ops import KERNELS
-from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Unsupported
+from layerdiff.numerics.ops import ANY_TYPE, CONTRIB, KERNELS
+from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 from layerdiff.numerics.stats import rms
 
 RunSmall = Callable[[onnx.ModelProto, Mapping[str, Any]], dict[str, Any]]
+StandIn = Callable[[Node], Kernel | None]  # for a node that has no meaning of its own: a plugin, or a random one
 
 _REFERENCE_FIRST = ("reference", "runtime")
 _RUNTIME_FIRST = ("runtime", "reference")
@@ -47,11 +48,17 @@ def _quick_in_reference(node: Node) -> bool:
     return node.has(Trait.EXACT, Trait.ROUNDS_ONCE) and not node.has(Trait.SLOW_REFERENCE)
 
 
+def _kernel_for(node: Node, values: Mapping[str, Any]) -> Kernel | None:
+    if node.standard and node.op in KERNELS:
+        return KERNELS[node.op] if node.op in ANY_TYPE or is_unquantized_float(values[node.inputs[0]]) else None
+    return CONTRIB.get((node.domain, node.op))
+
+
 class Evaluator:
     """layerdiff's float64 kernels come first, then `onnx.reference` where it is quick, then ONNX Runtime."""
 
-    def __init__(self, model: Model, run_small: RunSmall) -> None:
-        self.model, self._run_small = model, run_small
+    def __init__(self, model: Model, run_small: RunSmall, stand_in: StandIn = lambda _: None) -> None:
+        self.model, self._run_small, self._stand_in = model, run_small, stand_in
 
     def call(self, node: Node, values: Mapping[str, Any]) -> Call:
         inputs = [widen(values[name]) if name else None for name in node.inputs]
@@ -59,11 +66,13 @@ class Evaluator:
 
     def compute(self, node: Node, values: Mapping[str, Any]) -> tuple[Computed, str]:
         """The result, and which evaluator gave it."""
+        if given := self._stand_in(node):
+            return given(self.call(node, values)), "stand-in"
         if is_random(self.model, node):
             raise CannotReplay(Reason(Why.RANDOM))
-        if node.standard and node.op in KERNELS and is_unquantized_float(values[node.inputs[0]]):
+        if kernel := _kernel_for(node, values):
             try:
-                return KERNELS[node.op](self.call(node, values)), "kernel"
+                return kernel(self.call(node, values)), "kernel"
             except (Unsupported, ValueError, IndexError, TypeError, ZeroDivisionError):
                 pass  # another evaluator has this form, or says what is wrong with it
         data = next((values[name] for name in node.reads), None)

@@ -43,6 +43,8 @@ def finding_of(fact: FindingFact) -> Finding:
         module=fact.module,
         source=fact.source,
         evidence=list(fact.evidence),
+        as_if=None if fact.as_if is None else say(fact.as_if),
+        inner=fact.inner,
     )
 
 
@@ -69,6 +71,7 @@ def report_of(command: str, session: Session, diagnosis: Diagnosis) -> Report:
         outputs=list(diagnosis.outputs),
         allowed=[finding_of(each) for each in diagnosis.allowed],
         unjudged=list(diagnosis.unjudged),
+        unverified=list(diagnosis.unverified),
         unobserved=list(diagnosis.unobserved),
         emulated=dict(diagnosis.emulated),
         stages={"PyTorch to ONNX": stages.export, "ONNX to the candidate": stages.runtime} if stages else {},

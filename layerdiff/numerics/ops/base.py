@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from layerdiff.numerics.formats import FP16, FP32, Array, Format
@@ -26,6 +27,12 @@ def summing(terms: int, fmt: Format) -> float:
     return 1 + math.sqrt(terms) / (5 if fmt is FP32 else 16)
 
 
+class Convention(Enum):
+    """A second reading of an operator that is in wide use. Kernels follow the first unless they are asked for it."""
+
+    POOL_COUNTS_OVERHANG = auto()  # what a last window in ceil_mode overhangs counts as padding. PyTorch leaves it out
+
+
 @dataclass
 class Call:
     """One use of an operator: its operands, with floats in float64 and absent ones None, and its attributes."""
@@ -35,6 +42,7 @@ class Call:
     attributes: Mapping[str, Any]
     opset: int
     outputs: int
+    conventions: frozenset[Convention] = frozenset()
 
     def optional(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -87,6 +95,8 @@ class Computed:
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
     result_on_overflow: Array | float | None = None  # finite, though such an intermediate overflowed
     algorithms: list[Algorithm] = field(default_factory=list)
+    others: Mapping[int, "Computed"] = field(default_factory=dict)  # all this for further results, by position
+    conventions: Sequence[Convention] = ()  # those that would give another result on these operands
 
 
 class Unsupported(Exception):

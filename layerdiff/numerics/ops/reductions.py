@@ -14,6 +14,7 @@ from layerdiff.numerics.ops.base import (
     Algorithm,
     Call,
     Computed,
+    Convention,
     Kernel,
     RowScale,
     Unsupported,
@@ -67,12 +68,15 @@ def _average_pool(call: Call) -> Computed:
     x = call.inputs[0]
     windows = Windows(call, x.shape[2:], call.get("kernel_shape"))
 
-    def add(values: Array, fill: float = 0.0) -> Array:
-        return functools.reduce(np.add, windows.taps(values, fill, fill))
+    def add(values: Array, fill: float = 0.0, beyond: float = 0.0) -> Array:
+        return functools.reduce(np.add, windows.taps(values, fill, beyond))
 
-    # ONNX counts what a last window overhangs as padding. PyTorch and ONNX Runtime do not.
-    counts = add(np.ones((1, 1, *x.shape[2:])), float(call.get("count_include_pad", 0)))
-    return _summed(add, x, math.prod(windows.kernel), counts)
+    padding = float(call.get("count_include_pad", 0))
+    overhang = padding if Convention.POOL_COUNTS_OVERHANG in call.conventions else 0.0
+    computed = _summed(add, x, math.prod(windows.kernel), add(np.ones((1, 1, *x.shape[2:])), padding, overhang))
+    if padding and any(after for _, after in windows.overhang):
+        computed.conventions = [Convention.POOL_COUNTS_OVERHANG]
+    return computed
 
 
 def _max_pool(call: Call) -> Computed:

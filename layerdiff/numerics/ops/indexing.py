@@ -1,0 +1,5 @@
+"""Kernels."""
+
+from layerdiff.numerics.ops.base import Kernel
+
+KERNELS: dict[str, Kernel] = {}
