@@ -15,6 +15,7 @@ from layerdiff.core.options import PRECISIONS
     "--node", "names", metavar="NODE", multiple=True, help="Mark what this node reads and writes; repeatable."
 )
 @click.option("--every", type=click.IntRange(1), default=1, metavar="N", help="Mark only every Nth tensor.")
+@click.option("--no-int64-bool", is_flag=True, help="Leave out INT64 and bool tensors, for a target that refuses them.")
 @click.option(
     "--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="What the device is to build in."
 )
@@ -27,6 +28,7 @@ def command(
     stop: str | None,
     names: tuple[str, ...],
     every: int,
+    no_int64_bool: bool,
     inputs: str | None,
     json: str | None,
     everything: bool,
@@ -40,7 +42,7 @@ def command(
     from layerdiff.views import mark as view
 
     target, options = check_target(output, [model, inputs], "-o"), Options(**shared.given(values))
-    choice = Choice(start, stop, names, every)
+    choice = Choice(start, stop, names, every, int64_and_bool=not no_int64_bool)
     return answering(
         lambda _: prepare(model, inputs, target, choice, options),
         view.show,

@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from layerdiff.backends.tensorrt.device import DeviceFiles
-from layerdiff.backends.tensorrt.markable import RETURNABLE_EVERYWHERE
+from layerdiff.backends.tensorrt.markable import RETURNABLE_EVERYWHERE, RETURNABLE_MOSTLY
 from layerdiff.core.answers import MarkReport
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
@@ -19,7 +19,7 @@ from layerdiff.data.files import check_target, replacing, safe_name, write_text
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.graph import files
-from layerdiff.graph.mark import mark, markable_in_compiler
+from layerdiff.graph.mark import likely_type, mark, markable_in_compiler
 from layerdiff.graph.measure import tensor_bytes
 from layerdiff.graph.model import Model, Node
 from layerdiff.session.samples import RandomInputs, stored_samples
@@ -35,6 +35,7 @@ class Choice:
     stop: str | None = None
     names: Sequence[str] = ()
     every: int = 1
+    int64_and_bool: bool = True
 
 
 def prepare(source: str, inputs: str | None, target: Path, choice: Choice, options: Options) -> MarkReport:
@@ -42,7 +43,7 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
     with contextlib.closing(Scratch()) as scratch:
         model = files.load(source, scratch.new("model"))
         samples = stored_samples(model, inputs, options, scratch)
-        tensors = _chosen(model, choice)
+        tensors = _every_nth(model, choice)
         device = _device_files(source, model, samples, target, folder, options.precision)
         read = [source, inputs, *files.weight_files(model)]
         files.check_output(target, read)
@@ -53,6 +54,8 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
         _write_inputs(device, samples)
         sizes = tensor_bytes(model, {name: samples.shape(name) for name in samples.names})
     notes = [random_inputs(RandomInputs(options.seed))] if inputs is None else []
+    if refusable := [name for name in tensors if likely_type(model, name).name in RETURNABLE_MOSTLY]:
+        notes.append(words.may_be_refused(refusable))
     return MarkReport(
         command="mark",
         model=model.label,
@@ -74,6 +77,18 @@ def _node(model: Model, name: str, flag: str) -> Node:
     return node
 
 
+def _every_nth(model: Model, choice: Choice) -> list[str]:
+    """At least one: a model that returns nothing more would cost a trip to the device, and tell nothing."""
+    tensors = _chosen(model, choice)
+    if len(tensors) >= choice.every:
+        return tensors[choice.every - 1 :: choice.every]
+    if tensors:
+        raise InputError(words.too_sparse(choice.every, len(tensors)))
+    if _chosen(model, replace(choice, int64_and_bool=True)):
+        raise InputError(words.ONLY_INT64_AND_BOOL)
+    raise InputError(words.nothing_to_mark(model.label, elsewhere=bool(_chosen(model, Choice()))))
+
+
 def _chosen(model: Model, choice: Choice) -> list[str]:
     """A node can be judged only with what it reads, so that is marked too."""
     nodes = [_node(model, name, "--node") for name in choice.names]
@@ -83,11 +98,11 @@ def _chosen(model: Model, choice: Choice) -> list[str]:
         if first > last:
             raise InputError(f'--from "{choice.start}" comes after --to "{choice.stop}" in the graph. Swap them.')
         nodes += model.nodes[first : last + 1]
-    markable = markable_in_compiler(model, RETURNABLE_EVERYWHERE)
+    types = (*RETURNABLE_EVERYWHERE, *RETURNABLE_MOSTLY) if choice.int64_and_bool else RETURNABLE_EVERYWHERE
+    markable = markable_in_compiler(model, types)
     written = [name for node in nodes for name in node.writes]
     wanted = {*written, *(name for node in model.behind(written, set(markable).__contains__) for name in node.reads)}
-    tensors = [name for name in markable if name in wanted and name not in model.outputs]
-    return tensors[choice.every - 1 :: choice.every]
+    return [name for name in markable if name in wanted and name not in model.outputs]
 
 
 def _device_files(

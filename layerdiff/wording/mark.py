@@ -1,12 +1,14 @@
 """What `mark` tells its user to do."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from layerdiff.backends.tensorrt.device import DeviceFiles
-from layerdiff.core.text import count, size
+from layerdiff.core.text import count, quoted, size
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 
 _HEAVY = 1 << 28  # bytes a sample; as JSON, a small device cannot hold much more
+ONLY_INT64_AND_BOOL = "Nothing is left to mark: the chosen tensors are all INT64 or bool. Leave out --no-int64-bool."
 
 
 def commands_for(device: DeviceFiles, samples: int) -> dict[str, list[str]]:
@@ -32,6 +34,30 @@ def notes_for(precision: Precision | None, nbytes: int) -> list[str]:
     if nbytes > _HEAVY:
         notes.append(f"The marked tensors come to {size(nbytes)} a sample. `--every 10` marks a tenth of them.")
     return notes
+
+
+def may_be_refused(tensors: Sequence[str]) -> str:
+    return (
+        f"Among the marked is INT64 or bool: {quoted(tensors)}. TensorRT before 10 cannot return every such tensor. "
+        "If the marked model does not build, mark again with --no-int64-bool."
+    )
+
+
+def too_sparse(every: int, tensors: int) -> str:
+    return (
+        f"--every {every} marks nothing, with only {count(tensors, 'tensor')} to choose from. Give at most {tensors}."
+    )
+
+
+def nothing_to_mark(model: str, *, elsewhere: bool) -> str:
+    """`elsewhere` says that other nodes have tensors to mark."""
+    kinds = "outputs already, constants, shapes, or of a type that TensorRT cannot return"
+    if elsewhere:
+        return f"Nothing to mark: the tensors of the chosen nodes are {kinds}. Choose other nodes, or none for all."
+    return (
+        f"Nothing to mark: the tensors of {model} are {kinds}. Run it on the device as it is, save its outputs, "
+        "and give those to `layerdiff run` as --candidate."
+    )
 
 
 def summary_of(marked: Path, tensors: int, model: str, inputs: Path) -> str:

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx import TensorProto
 
-from benchmarks.graphs import chain, transformer
+from benchmarks.diagnosis import every_tensor
+from benchmarks.graphs import Builder, chain, transformer
 from layerdiff.data.files import safe_name
 from tests.support import FIXTURES, changed, expected, live, polygraphy, saved, small, tensors_of
 
@@ -38,7 +40,7 @@ def test_the_marked_model_keeps_its_versions_and_is_valid(cli):
     marked = onnx.load("marked.onnx")
     onnx.checker.check_model(marked, full_check=True)
     assert (marked.ir_version, marked.opset_import, marked.graph.node) == (9, model.opset_import, model.graph.node)
-    assert {each.type.tensor_type.elem_type for each in marked.graph.output} == {onnx.TensorProto.FLOAT}
+    assert {each.type.tensor_type.elem_type for each in marked.graph.output} == {TensorProto.FLOAT, TensorProto.INT64}
     today, old = (shlex.split(lines[0]) for lines in list(result.report["commands"].values())[:2])
     for words, dtype in ((today, np.int64), (old, np.int32)):
         files = dict(each.split(":") for each in words[-2].removeprefix("--loadInputs=").split(","))
@@ -75,7 +77,8 @@ def as_printed(tensors, path):
 def as_raw(tensors, path):
     Path(path).mkdir()
     for name, x in tensors.items():
-        x.tofile(Path(path, f"{safe_name(name)}.output.{'.'.join(map(str, x.shape))}.fp32.raw"))
+        kind = x.dtype.name.replace("float", "fp")
+        x.tofile(Path(path, f"{safe_name(name)}.output.{'.'.join(map(str, x.shape))}.{kind}.raw"))
 
 
 def as_npy(tensors, path):
@@ -110,3 +113,58 @@ def test_fp16_shows_in_the_outputs_alone(cli):
     )
     assert [cause for cause, _ in result.findings] == ["lower-precision"]
     assert set(result.report["emulated"]) == {"tf32", "fp16", "bf16"}
+
+
+def deciding():
+    """A mask and indices on the way, beside a shape and a constant."""
+    b = Builder()
+    x = b.input("x", [6, 16])
+    kept = b("Where", b("Greater", x, b("Neg", 0.5, name="constant"), name="mask"), x, 0.0, name="kept")
+    rows = b("Gather", b.normal(16, 16), b("ArgMax", kept, axis=1, keepdims=0, name="best"), name="rows")
+    return b.model(b("Reshape", rows, b("Shape", x, name="shape"), name="y"))
+
+
+def test_int64_and_bool_are_marked_unless_the_target_refuses_them(cli):
+    report = cli("mark", saved(deciding()), "-o", "m.onnx").report
+    assert report["tensors"] == ["mask_out", "kept_out", "best_out", "rows_out"]
+    assert sum("--no-int64-bool" in note for note in report["notes"]) == 1
+    onnx.checker.check_model("m.onnx", full_check=True)
+    report = cli("mark", "model.onnx", "--no-int64-bool", "-o", "old.onnx").report
+    assert report["tensors"] == ["kept_out", "rows_out"] and "--no-int64-bool" not in str(report["notes"])
+
+
+def as_tensorrt_8(tensors, path):
+    as_raw({name: np.int32(x) if x.dtype == np.int64 else x for name, x in tensors.items()}, path)
+
+
+def by_polygraphy(_, path):
+    on_device("m.onnx", "m.inputs/inputs.json", path)
+
+
+@pytest.mark.parametrize("write", [as_printed, as_tensorrt_8, by_polygraphy])
+def test_a_wrong_mask_and_wrong_indices_come_back(cli, write):
+    faulty = changed(changed(deciding(), "best", "ArgMin"), "mask", "Less")
+    np.savez("in.npz", **(feeds := {"x": Builder(1).normal(6, 16)}))
+    marks = cli("mark", saved(faulty, "device.onnx"), "--inputs", "in.npz", "-o", "m.onnx").report["tensors"]
+    write({name: x for name, x in every_tensor(faulty, feeds).items() if name in (*marks, "y_out")}, "marked")
+    result = cli("run", saved(deciding()), "--inputs", "in.npz", "--candidate", "marked")
+    assert result.findings == [("fault", ["mask"]), ("fault", ["best"])]
+
+
+def one_node():
+    b = Builder()
+    return b.model(b("Relu", b.input("x", [4])))
+
+
+@pytest.mark.parametrize(
+    ("build", "choice", "advice"),
+    [
+        (one_node, [], "Run it on the device as it is"),
+        (deciding, ["--every", "5"], "Give at most 4"),
+        (deciding, ["--node", "constant"], "Choose other nodes"),
+        (deciding, ["--node", "mask", "--no-int64-bool"], "Leave out --no-int64-bool"),
+    ],
+)
+def test_marking_nothing_is_an_error_and_writes_nothing(cli, build, choice, advice):
+    result = cli("mark", saved(build()), *choice, "-o", "m.onnx")
+    assert result.code == 2 and advice in " ".join(result.err.split()) and not list(Path().glob("m.*"))
