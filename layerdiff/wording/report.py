@@ -14,6 +14,7 @@ from layerdiff.wording import (  # noqa: F401
     export,
     faults,
     hidden,
+    inputs,
     outputs,
     precision,
     quantization,

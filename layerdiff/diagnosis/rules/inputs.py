@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from layerdiff.core.vocabulary import Role
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.input_search import read_inputs
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.diagnosis.rules.remedies import MarkNarrower, narrower_marking
-from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 
 _UNRELATED = 0.25  # own error; another image or another sentence is off by about 1, and one with a like background less
@@ -57,8 +57,7 @@ def _readers(side: SideEvidence, name: str) -> list[str]:
     return [
         target
         for target, stretch in side.stretches.items()
-        if target not in side.model.static
-        and any(name in node.reads and not node.has(Trait.READS_SHAPE) for node in stretch.working)
+        if target not in side.model.static and name in read_inputs(stretch, side.inputs)
     ]
 
 

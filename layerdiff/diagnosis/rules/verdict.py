@@ -15,6 +15,7 @@ from layerdiff.diagnosis.rules import (
     hidden,
     inputs,
     leftover,
+    misfed,
     near_ties,
     non_finite,
     precision,
@@ -30,9 +31,16 @@ from layerdiff.diagnosis.rules.conclusions import Conclusions, Rule, is_allowed
 
 
 def conclude(evidence: Evidence) -> Conclusions:
+    """Where a mistake in the inputs explains what the rules found, they start again from that."""
+    found = _apply_rules(evidence, Conclusions())
+    explained = misfed.find_misfed(evidence, found)
+    return _apply_rules(misfed.without_excused(evidence, explained), explained) if explained.findings else found
+
+
+def _apply_rules(evidence: Evidence, found: Conclusions) -> Conclusions:
     """Each rule sees what those before it found, so that one root cause is one finding."""
-    found = inputs.find_other_inputs(evidence, Conclusions())
-    for rule in _rules(evidence, same_inputs=not found.doubts):
+    found += inputs.find_other_inputs(evidence, found)
+    for rule in _rules(evidence, same_inputs=not found.doubts and not found.findings):
         found += rule(evidence, found)
     return found
 
