@@ -34,6 +34,44 @@ class Step:
         return "quant_min" in self.settings
 
 
+@dataclass(frozen=True)
+class Loop:
+    """One run of a loop in the module's Python code."""
+
+    line: str
+    module: str
+    turns: list[list[str]]  # the steps of each turn that computed something
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.line, self.module
+
+    @property
+    def count(self) -> int:
+        return len(self.turns)
+
+
+@dataclass(frozen=True)
+class Recount:
+    """An experiment: each `range` at these lines has `count` numbers, from its own start or up to its own end."""
+
+    lines: frozenset[str]
+    count: int
+    keeps_end: bool
+
+
+@dataclass(frozen=True)
+class Reassign:
+    """An experiment: this module's integer attributes that equal `old` are `new` for one pass."""
+
+    module: str
+    old: int
+    new: int
+
+
+LoopChange = Recount | Reassign
+
+
 @dataclass
 class Capture:
     """One forward pass: its steps by key, in the order in which they ran."""
@@ -42,6 +80,7 @@ class Capture:
     leaves: dict[str, list[str]] = field(default_factory=dict)  # what each leaf module computed, over its calls
     outputs: list[tuple[str, str]] = field(default_factory=list)  # the name that the module gave it, if any, and key
     training: set[str] = field(default_factory=set)  # modules in training mode
+    loops: list[Loop] = field(default_factory=list)  # only from a pass that watched for them
 
 
 @dataclass(frozen=True)

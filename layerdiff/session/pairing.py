@@ -22,13 +22,12 @@ _SAME_OUTPUT = 1e-3  # likewise after a whole model; different outputs lie order
 def observe_module(session: Session, module: Framework) -> tuple[Store, Paired]:
     """The module's values under their ONNX names, and how they were paired."""
     model = session.model
-    tolerance = max(_SAME_STEP, 4 * coarsest(module.traits.formats | narrow_formats(model)).unit)
     captures, store = module.capture(session.inputs)
     exported, sample = _run_export(session)
     outputs = _pair_outputs(model, captures[0], store, exported)
     if exported is not None:
         sample = _most_wrong_sample(outputs, captures, store, exported)
-    walk = Walk(session.evaluator(model), captures[sample], store, sample, tolerance)
+    walk = Walk(session.evaluator(model), captures[sample], store, sample, step_tolerance(session))
     walk.run(session.inputs.sample(sample), session.progress)
 
     pairs = {name: keys[0] for name, keys in walk.pairs.items() if _holds_throughout(keys, captures, store, sample)}
@@ -44,6 +43,11 @@ def observe_module(session: Session, module: Framework) -> tuple[Store, Paired]:
         tensors |= {each: name for each in (key, *captures[0].steps[key].parents) if each not in tensors}
     tensors = {key: name for key, name in tensors.items() if name in pairs}
     return values, Paired(captures[sample], sample, pairs, tensors, exported, walk.stuck.name if walk.stuck else None)
+
+
+def step_tolerance(session: Session) -> float:
+    """How far one operator's result in the module may lie from the same one's in the model."""
+    return max(_SAME_STEP, 4 * coarsest(session.reference.traits.formats | narrow_formats(session.model)).unit)
 
 
 def _run_export(session: Session) -> tuple[Store | None, int]:

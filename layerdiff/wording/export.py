@@ -4,6 +4,7 @@ from layerdiff.core.text import count, dims, figure, listing, quoted
 from layerdiff.data.capture import Instability
 from layerdiff.diagnosis.rules import export as facts
 from layerdiff.diagnosis.rules import export_causes as causes
+from layerdiff.diagnosis.rules.export_loops import OtherCount
 from layerdiff.wording.phrases import because, cost, joined, same_cause_in, stretch_of
 from layerdiff.wording.say import Words, explain, say
 
@@ -96,6 +97,38 @@ def _does_not_run(finding: facts.ExportDoesNotRun) -> Words:
         f"The runtime says: {said}",
         _AGAINST_FROZEN_SHAPES,
     )
+
+
+@explain.register
+def _unrolled(finding: facts.LoopUnrolled) -> Words:
+    unrolled = finding.unrolled
+    steps, theirs = count(unrolled.counts.ours, "step"), unrolled.counts.theirs
+    module = f'the module "{finding.module}"' if finding.module else "the module"
+    message = joined(
+        f"The export unrolled a Python loop of {module} ({finding.source}) for {steps}, "
+        f"but on these inputs it runs {theirs}.",
+        f"Made to run {steps}, the module gives the file's result."
+        if unrolled.reproduced
+        else f"On inputs that take {steps}, the file is right.",
+        None if unrolled.runs else f"On these, {finding.stuck or 'it'} cannot run.",
+        f"The count differs at {listing(unrolled.others)} too." if unrolled.others else None,
+        f"{stretch_of(unrolled.last_step)} is the last step in the file.",
+    )
+    fixed = (
+        "with inputs of the length that you use"
+        if unrolled.follows_input
+        else f"while the loop runs {count(theirs, 'step')}"
+    )
+    return Words(
+        message,
+        f"Export {fixed}. If the count must vary, write the loop with torch's scan or while_loop, script it with "
+        "torch.jit.script, or use a recurrent module such as nn.GRU.",
+    )
+
+
+@say.register
+def _other_count(fact: OtherCount) -> str:
+    return f"a Python loop unrolled for {count(fact.ours, 'step')}, not {fact.theirs}"
 
 
 @say.register

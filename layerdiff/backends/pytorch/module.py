@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from layerdiff.backends.base import Framework, Traits
+from layerdiff.backends.loops import LoopWatcher
 from layerdiff.backends.worker import Worker
 from layerdiff.core.errors import BackendError, InputError, LayerdiffError, RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.core.vocabulary import Precision
-from layerdiff.data.capture import Capture
+from layerdiff.data.capture import Capture, LoopChange
 from layerdiff.data.files import existing, head
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
@@ -30,7 +31,7 @@ def is_pytorch(choice: Any) -> bool:
     return bool(torch and isinstance(choice, (torch.nn.Module, torch.export.ExportedProgram)))
 
 
-class PyTorch(Framework):
+class PyTorch(Framework, LoopWatcher):
     """`source` is `model.pt2`, `file.py:function`, a module or an exported program. It is left as it was found."""
 
     def __init__(self, source: Any, options: Options, scratch: Scratch) -> None:
@@ -62,6 +63,13 @@ class PyTorch(Framework):
         target = self.scratch.new("tensors")
         captures = self._call("capture", inputs=inputs.folder, target=target)
         return captures, Store.open(target)
+
+    def watch_loops(self, inputs: Store, change: LoopChange | None, *, every_value: bool) -> tuple[Capture, Store]:
+        target = self.scratch.new("tensors")
+        capture = self._call("watch_loops", inputs=inputs.folder, target=target, change=change, every_value=every_value)
+        if isinstance(capture, str):
+            raise RunFailure(f"PyTorch failed. Its last words:\n  {capture}", words=capture)
+        return capture, Store.open(target)
 
     def weights(self, names: Sequence[str]) -> Store:
         target = self.scratch.new("tensors")

@@ -56,6 +56,7 @@ class Recorder(TorchDispatchMode):
         self.sums: dict[str, float] = {}
         self.line: Callable[[], str | None] = _line
         self.decided_at: str | None = None
+        self.on_step: Callable[[Step], None] = lambda _: None
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
@@ -94,6 +95,7 @@ class Recorder(TorchDispatchMode):
         key = f"{place[0]}/{op}#{self.counts[place]}"
         step = self.capture.steps[key] = Step(key, op, place[0], self.line(), parents, weights)
         step.decided_at = self.decided_at
+        self.on_step(step)
         self.origins[tensor] = [key], []
         self.keep(key, values := to_numpy(tensor))
         if values.dtype.kind == "f":

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import os
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +16,15 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
+from layerdiff.backends.pytorch.loops import LoopTracer
 from layerdiff.backends.pytorch.recorder import Recorder, to_numpy
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import listing, near_miss
-from layerdiff.data.capture import Capture
+from layerdiff.data.capture import Capture, LoopChange, Reassign, Recount
 from layerdiff.data.store import Store
+
+# Source files whose loops are not the module's.
+_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, str(Path(__file__).parents[2]) + os.sep, "<frozen")
 
 
 @functools.cache
@@ -132,7 +137,9 @@ def _named_outputs(result: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def _forward(module: Any, exported: bool, sample: Mapping[str, Any], keep: Any) -> Recorder:
+def _forward(
+    module: Any, exported: bool, sample: Mapping[str, Any], keep: Any, tracer: LoopTracer | None = None
+) -> Recorder:
     device = _device(module)
     feeds = {
         name: torch.from_numpy(np.array(value, np.float32)).bfloat16().to(device)
@@ -143,7 +150,15 @@ def _forward(module: Any, exported: bool, sample: Mapping[str, Any], keep: Any) 
     before = dict(module.named_buffers())
     with _exact_inference(module):
         recorder = Recorder(module, _tensors(module), feeds, keep)
-        result = recorder.interpret() if exported else recorder.watch(lambda: _call(module, feeds))
+
+        def call() -> Any:
+            if tracer is None:
+                return _call(module, feeds)
+            recorder.on_step = tracer.note
+            with tracer.tracing(recorder.stack):
+                return _call(module, feeds)
+
+        result = recorder.interpret() if exported else recorder.watch(call)
         recorder.finish(_named_outputs(result))
         after = dict(module.named_buffers())
         recorder.mark_stateful(name for name, tensor in before.items() if not _same(tensor, after.get(name, tensor)))
@@ -166,3 +181,37 @@ def capture(source: Any, inputs: Path, target: Path) -> list[Capture]:
                 recorder.mark_unrepeatable(_forward(module, exported, samples.sample(sample), lambda *_: None))
             captures.append(recorder.capture)
     return captures
+
+
+@contextlib.contextmanager
+def _reassigned(module: Any, change: Reassign) -> Iterator[None]:
+    attributes = vars(module.get_submodule(change.module))
+    names = [name for name, value in attributes.items() if type(value) is int and value == change.old]
+    attributes.update(dict.fromkeys(names, change.new))
+    try:
+        yield
+    finally:
+        attributes.update(dict.fromkeys(names, change.old))
+
+
+def watch_loops(source: Any, inputs: Path, target: Path, change: LoopChange | None, every_value: bool) -> Capture | str:
+    """The module may well refuse the experiment. Its words are then returned, and the worker lives on."""
+    module, exported = _module(source)
+    device, tracer = _device(module), LoopTracer(_LIBRARIES, change if isinstance(change, Recount) else None)
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        Store.writer(target) as next_sample,
+        next_sample() as keep,
+        _reassigned(module, change) if isinstance(change, Reassign) else contextlib.nullcontext(),
+    ):
+
+        def keep_wanted(key: str, values: Any) -> None:
+            if every_value or "/output#" in key:
+                keep(key, values)
+
+        try:
+            recorder = _forward(module, exported, Store.open(inputs).sample(0), keep_wanted, tracer)
+        except Exception as error:
+            return str(error)
+    recorder.capture.loops = tracer.loops()
+    return recorder.capture

@@ -12,6 +12,7 @@ from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
 from layerdiff.diagnosis.rules import export_causes as causes
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
+from layerdiff.diagnosis.rules.export_loops import Unrolled, find_unrolled
 from layerdiff.diagnosis.tables import paired_modules
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect
 from layerdiff.graph.model import Node
@@ -45,6 +46,16 @@ class ExportDoesNotRun(FindingFact):
     side: Role = Role.REFERENCE
     node: Node
     failure: RunFailure
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopUnrolled(FindingFact):
+    """The file has another number of steps of a Python loop than the module ran. `nodes` are its last one."""
+
+    cause: Cause = Cause.EXPORT
+    side: Role = Role.REFERENCE
+    unrolled: Unrolled
+    stuck: Node | None = None  # the node that cannot run for it
 
 
 @dataclass(frozen=True)
@@ -89,11 +100,13 @@ def find_export_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     side, paired = evidence.reference, evidence.reference.seen.paired
     assert paired is not None
     faulty = list({side.node(name): name for name in side.with_status(Status.FAULT)}.values())
-    found = {name: causes.diagnose(side, paired, name) for name in faulty}
+    loops = _loop_findings(evidence, paired)
+    of_loops = {name for each in loops for name in each.own_tensors}
+    found = {name: causes.diagnose(side, paired, name) for name in faulty if name not in of_loops}
     groups = _grouped(found)
     effects = evidence.weigher.own_errors(side, [names[0] for names in groups if len(names) == 1][:MOST_WEIGHED])
     findings = [_finding(evidence, paired, names, found[names[0]], effects.get(names[0])) for names in groups]
-    accounted = {name for each in findings for name in accounted_by(evidence, each, each.own_tensors)}
+    accounted = {name for each in (*loops, *findings) for name in accounted_by(evidence, each, each.own_tensors)}
     notes = [
         ModulesPaired(paired_modules(paired)),
         *_unstable_modules(paired, findings),
@@ -104,7 +117,34 @@ def find_export_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     unjudged = [name for name in unjudged if name not in accounted and name not in so_far.accounted]
     differs = any(tally.outside for tally in evidence.outputs.values())
     doubts = [ExportUnjudged(side.node(name), side.judgements[name].reason) for name in unjudged[:1] if differs]
-    return Conclusions(findings=findings, notes=notes, doubts=doubts, accounted=accounted)
+    return Conclusions(findings=[*loops, *findings], notes=notes, doubts=doubts, accounted=accounted)
+
+
+def _loop_findings(evidence: Evidence, paired: Paired) -> list[LoopUnrolled]:
+    """An unrolled loop is the one cause of all that is wrong in its sample, since with its count nothing is."""
+    side = evidence.reference
+    wrong = side.with_status(Status.FAULT, Status.UNJUDGED, Status.DISPUTED)
+    unrolled = find_unrolled(evidence, paired) if wrong else None
+    if unrolled is None:
+        return []
+    own = [name for name in wrong if side.on_sample(name, paired.sample).status is not Status.SOUND]
+    return [_loop_finding(paired, unrolled, own)]
+
+
+def _loop_finding(
+    paired: Paired, unrolled: Unrolled, own: Sequence[str] = (), stuck: Node | None = None
+) -> LoopUnrolled:
+    return LoopUnrolled(
+        nodes=[node.name for node in unrolled.last_step],
+        tensor=own[0] if own else None,
+        own_tensors=own,
+        sample=paired.sample,
+        as_if=unrolled.counts if unrolled.reproduced else None,
+        module=unrolled.loop.module,
+        source=unrolled.loop.line,
+        unrolled=unrolled,
+        stuck=stuck,
+    )
 
 
 def _grouped(found: Mapping[str, causes.ExportCause]) -> list[list[str]]:
@@ -184,16 +224,20 @@ def _stage(evidence: Evidence) -> Iterator[Fact]:
         yield StageStandsOut(in_export=stages.export > stages.runtime)
 
 
-def blame_export_for(evidence: Evidence, failure: RunFailure) -> ExportDoesNotRun | None:
+def blame_export_for(evidence: Evidence, failure: RunFailure) -> ExportDoesNotRun | LoopUnrolled | None:
     """For a model that loads, but does not run on inputs that its module takes: a shape was frozen."""
     paired = evidence.reference.seen.paired
-    if paired is None or paired.stuck is None:
+    if paired is None or (paired.stuck is None and paired.exported is not None):
         return None
     try:
         evidence.session.workspace.oracle.load(evidence.model)
     except RunFailure:
         return None
-    node = evidence.model.by_name[paired.stuck]
+    node = evidence.model.by_name[paired.stuck] if paired.stuck else None
+    if unrolled := find_unrolled(evidence, paired):
+        return _loop_finding(paired, unrolled, stuck=node)
+    if node is None:
+        return None
     return ExportDoesNotRun(
         nodes=[node.name],
         sample=paired.sample,
