@@ -4,6 +4,9 @@
 
 A fault is counted apart, as below rounding, if in FP32 it changes its node's output by less than two units of that
 node's arithmetic, both in the norm and at its worst element against the largest value.
+
+For a fault that is named, `as_if` is searched for again without the candidate's model, which would give it away. Each
+change that either search claims is put into the model, and must give the faulty result in ONNX Runtime.
 """
 
 import argparse
@@ -11,6 +14,7 @@ import json
 import multiprocessing
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -22,7 +26,14 @@ from layerdiff.backends import registry
 from layerdiff.commands.run import run
 from layerdiff.core.errors import LayerdiffError
 from layerdiff.core.options import Options
+from layerdiff.diagnosis.why import Explainer
+from layerdiff.graph.model import Model
+from layerdiff.graph.splice import spliced
+from layerdiff.judge.as_if.search import Search
+from layerdiff.judge.judgement import Status
+from layerdiff.numerics.stats import distance
 from layerdiff.session.opening import open_session
+from layerdiff.wording.say import say
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 _UNITS = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
@@ -73,6 +84,25 @@ def plant(model, feeds, precision, random):
             return model, site.model, kind.__name__, node.name, bool(size < 2 * unit)
 
 
+def explanations(evidence, model, twin, feeds, name, precision):
+    """Whether the search names the planted change, and how many of the changes claimed do not give its result."""
+    side, node = evidence.candidate, evidence.model.by_name[name]
+    tensor = next(each for each in node.writes if each in side.with_status(Status.FAULT))
+    blind, helped = Search().find(side, tensor), Explainer(evidence.session, side).explain(tensor).as_if
+    right, wrong = (every_tensor(each, feeds)[tensor] for each in (model, twin))
+
+    def reproduces(found):
+        patched = spliced(Model(model, Path.cwd(), "patched"), {name: found.nodes}).proto
+        left = distance(every_tensor(patched, feeds)[tensor], wrong)
+        return left <= min(max(4 * _UNITS[precision], 1e-5), distance(right, wrong) / 2)
+
+    return {
+        "as_if": blind and say(blind),
+        "named": bool(blind) and faults.is_planted(blind.change, model, twin, right.ndim),
+        "false": sum(not reproduces(each) for each in (blind, helped) if each),
+    }
+
+
 def trial(candidate, seed, number, faulty):
     family, precision = list(FAMILIES)[number % 4], PRECISIONS[number // 4 % 4]
     random = np.random.default_rng([seed, number, faulty])
@@ -95,6 +125,10 @@ def trial(candidate, seed, number, faulty):
                         np.abs(ours - theirs) / np.maximum(1, np.abs(theirs)) if ours.shape == theirs.shape else np.inf
                     )
                 needs.append((row.node, float(np.nan_to_num(np.max(ratio), nan=np.inf))))
+            if twin and [finding.nodes for finding in report.findings if finding.cause == "fault"] == [
+                [result["node"]]
+            ]:
+                result |= explanations(evidence, model, twin, feeds, result["node"], precision)
     except LayerdiffError as error:
         return result | {"error": str(error)}
     findings = [(finding.cause, finding.nodes, finding.message) for finding in report.findings]
@@ -131,6 +165,12 @@ def summarize(results):
     print("baseline:      ", dict(Counter(baseline(each, best[each["precision"]]) for each in counted)), "at", best)
     print("below rounding:", dict(Counter(outcome(each) for each in ran if each["below"])))
     print("healthy:       ", dict(Counter(each["verdict"] for each in ran if each["node"] is None)))
+    explained = [each for each in counted if "named" in each]
+    for kind in dict.fromkeys(each["kind"] for each in explained):
+        cases = [each for each in explained if each["kind"] == kind]
+        named, other = sum(each["named"] for each in cases), [each["as_if"] for each in cases if not each["named"]]
+        print(f"as if, {kind}: {named} of {len(cases)} named; else", dict(Counter(other).most_common(4)))
+    print("as if, claimed and not reproducing:", sum(each.get("false", 0) for each in ran))
     print("did not run:   ", len(results) - len(ran))
     for each in results:
         if (

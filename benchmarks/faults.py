@@ -4,6 +4,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from layerdiff.graph.model import Node
+from layerdiff.judge.as_if import changes
+
 _OTHER_OPERATOR = {
     "Relu": "Abs",
     "Add": "Sub",
@@ -131,6 +134,34 @@ def row(site):
 
 
 KINDS = (attribute, operator, constant, axis, padding, layout, element, row)
+
+
+def is_planted(change, model, twin, rank):
+    """Whether an `as_if` change is the very one that makes `twin` of `model`, and not just one to the same effect."""
+    node = change.node
+    theirs = Node(next(each for each in twin.graph.node if each.name == node.name))
+    if isinstance(change, changes.OtherOperator):
+        return change.op == theirs.op
+    if isinstance(change, changes.OtherOrder):
+        return [node.inputs[at] for at in change.order] == theirs.inputs
+    if isinstance(change, changes.OtherAttributes):
+        return all(_is_same(key, value, theirs.attributes.get(key), rank) for key, value in change.values.items())
+    if not isinstance(change, changes.Transposed | changes.Scaled) or change.position is None:
+        return False
+    stored = [
+        {each.name: each for each in one.graph.initializer}.get(node.inputs[change.position]) for one in (model, twin)
+    ]
+    if stored[0] is None:
+        return False
+    right, wrong = map(numpy_helper.to_array, stored)
+    changed = change.on(right) if isinstance(change, changes.Transposed) else right * change.factor
+    return np.linalg.norm(changed.reshape(wrong.shape) - wrong) <= np.linalg.norm(right - wrong) / 5
+
+
+def _is_same(key, value, planted, rank):
+    if planted is None or not isinstance(value, int | float):
+        return value == planted
+    return value % rank == planted % rank if key == "axis" else np.isclose(value, planted, rtol=0.1, atol=0)
 
 
 def overflowing(model, index, value):

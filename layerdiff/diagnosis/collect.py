@@ -165,7 +165,7 @@ class Collector:
     def _jumps(self, candidate: JudgedTrace, name: str) -> bool:
         """Whether the difference grows here by more than the candidate's own error: the reference may be to blame."""
         judgement, total = candidate.judgements.get(name), self._totals[name].rel_l2
-        if judgement is None or not total:
+        if judgement is None:
             return False
         accounted = incoming_error(candidate, self._totals, name) + (judgement.own_error or 0.0)
         return judgement.status is Status.FAULT or total > 2 * accounted + 4 * FP32_UNIT

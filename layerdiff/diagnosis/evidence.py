@@ -203,8 +203,9 @@ class Evidence:
         side = self.candidate
 
         def is_long(name: str) -> bool:
-            rounding = [node for node in side.stretches[name].working if not node.has(Trait.EXACT)]
-            return len(rounding) >= LONG_STRETCH and bool(side.judgements[name].own_error)
+            stretch = side.stretches[name]
+            rounding = stretch.length - sum(node.has(Trait.EXACT) for node in stretch.working)
+            return rounding >= LONG_STRETCH and bool(side.judgements[name].own_error)
 
         vague = self.model.reach(filter(is_long, side.stretches))
         return frozenset(name for name in self.outputs if name in self.totals) - vague - self.set_aside

@@ -1,13 +1,14 @@
 """Which float format a graph's tensors have, and which nodes could have another."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
 from onnx import TensorProto
 
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.graph.bodies import count_nodes
 from layerdiff.graph.model import Model, Node, subgraphs
 from layerdiff.graph.operators import Trait, traits_of
 
@@ -39,13 +40,14 @@ def computes_in_fp16(model: Model) -> bool:
     return any(format_of(model, name) is Precision.FP16 for node in computing for name in (*node.reads, *node.writes))
 
 
-def narrow_formats_in(model: Model, nodes: Iterable[Node]) -> frozenset[Precision]:
+def narrow_formats_in(model: Model, nodes: Sequence[Node]) -> frozenset[Precision]:
     """The 16-bit formats of what these nodes read and write. Where a type is unknown, any that the model has."""
     declared = narrow_formats(model)
     if not declared:
         return frozenset()
     names = {name for node in nodes for name in (*node.reads, *node.writes)}
-    if any(name not in model.specs or model.specs[name].dtype is None for name in names):
+    hides_types = any(count_nodes(model, node) > 1 for node in nodes)
+    if hides_types or any(name not in model.specs or model.specs[name].dtype is None for name in names):
         return frozenset(declared)
     return frozenset(each for each in declared if any(format_of(model, name) is each for name in names))
 

@@ -129,7 +129,7 @@ class Model:
     def __init__(self, proto: onnx.ModelProto, folder: Path, label: str) -> None:
         self.proto, self.folder, self.label = proto, folder, label
         graph = proto.graph
-        renamed = {name for each in graphs(graph) for name in _name_nodes(each)}
+        renamed = {name for each in graphs(graph) for name in name_nodes(each)}
         self.nodes = [Node(node) for node in graph.node]
         self.namesakes = [node for node in self.nodes if node.name in renamed]  # in the file, they shared a name
         self.misplaced: Node | None = None  # in the file, the first to come before a node that it reads from
@@ -240,11 +240,13 @@ class Model:
 
     @cached_property
     def declared_types(self) -> set[int]:
-        """The element types of the inputs, the outputs, the initializers and the Casts."""
-        graph = self.proto.graph
-        types = {tensor.data_type for tensor in graph.initializer}
-        types.update(value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
-        types.update(node.attributes.get("to", 0) for node in self.nodes if node.op == "Cast")
+        """The element types of the inputs, the outputs, the initializers and the Casts, those inside bodies too."""
+        types, nodes = set[int](), [node for function in self.proto.functions for node in function.node]
+        for graph in graphs(self.proto.graph):
+            types.update(tensor.data_type for tensor in graph.initializer)
+            types.update(value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+            nodes += graph.node
+        types.update(item.i for node in nodes if node.op_type == "Cast" for item in node.attribute if item.name == "to")
         return types
 
     @cached_property
@@ -309,7 +311,7 @@ class Model:
         return fresh
 
 
-def _name_nodes(graph: onnx.GraphProto) -> Iterator[str]:
+def name_nodes(graph: onnx.GraphProto) -> Iterator[str]:
     """Yields the new names of the nodes that had one already."""
     uses = Counter(node.name for node in graph.node)
     taken = set(uses)

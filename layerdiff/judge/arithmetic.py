@@ -139,7 +139,7 @@ def _shrunk_to(error: Array, allowance: Allowance, least: Array) -> Allowance:
 def _fits_noise(case: Case, fmt: Format, error: Array, bound: Array) -> Fit:
     """Against what rounding noise did to the result in a few replays."""
     replay, results = case.replay, []
-    stretched = _ALONG_A_STRETCH if len(replay.stretch.working) >= LONG_STRETCH else 1.0
+    stretched = _ALONG_A_STRETCH if replay.stretch.length >= LONG_STRETCH else 1.0
     for boost in (1, TIES) if replay.decided else (1,):
         noise = case.noise(fmt, boost * (case.fp32_unit / FP32_UNIT if fmt is FP32 else 1))
         if boost == 1 or noise.flipped:

@@ -95,6 +95,7 @@ class Judgement:
     breach: int | None = None  # the flat index of the element that is furthest past that arithmetic's allowance
     attempts: tuple[Attempt, ...] = ()  # the hypotheses that were tried; none if the result is plainly exact
     truncated: tuple[int, ...] = ()  # the positions of the factors that TF32 truncated
+    unverified: tuple[str, ...] = ()  # the nodes of its stretch that only the side's own runtime could evaluate
     steps: float | None = None
     error_squares: float = 0.0
     value_squares: float = 0.0
@@ -131,6 +132,7 @@ class Judgement:
         totals = self.error_squares + other.error_squares, self.value_squares + other.value_squares
         kept.error_squares, kept.value_squares = totals
         kept.coarse = self.coarse or other.coarse
+        kept.unverified = tuple(dict.fromkeys((*self.unverified, *other.unverified)))
         if self.steps is not None and other.steps is not None:
             kept.steps = max(self.steps, other.steps)
         return kept

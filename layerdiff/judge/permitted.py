@@ -103,7 +103,7 @@ def _in_tf32(case: Case, ground: Ground) -> Iterator[Hypothesis]:
 
 
 def _by_presumption(case: Case) -> Iterator[Hypothesis]:
-    several = len(case.replay.stretch.working) > 1
+    several = case.replay.stretch.length > 1
     for fmt in map(FORMATS.__getitem__, case.assumed.presumed):
         if fmt is TF32 and case.multiplies:
             yield from _in_tf32(case, Ground.PRESUMED)

@@ -1,16 +1,18 @@
 """Computing a stretch again, exactly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
 from layerdiff.data.store import Store, as_array
+from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.float_types import format_of
 from layerdiff.graph.model import Node, subgraphs
 from layerdiff.graph.operators import Trait
-from layerdiff.judge.evaluate import CannotReplay, Evaluator
+from layerdiff.judge.control import NotFollowed, Step, Unrolling
+from layerdiff.judge.evaluate import CannotReplay, Evaluator, Source, least_trusted
 from layerdiff.judge.integers import with_integer_bias
 from layerdiff.judge.judgement import Reason, Why
 from layerdiff.judge.stretch import Stretch
@@ -21,7 +23,7 @@ from layerdiff.numerics.formats import (
     is_unquantized_float,
     storage,
 )
-from layerdiff.numerics.ops.base import FP32_UNIT, Computed
+from layerdiff.numerics.ops.base import FP32_UNIT, Computed, Convention
 
 _WHOLE_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQ"}  # bool and the integers
 FEW_CONSTANTS = 8  # up to this many are parameters, such as scales and sizes, which runtimes keep exact
@@ -57,6 +59,11 @@ class Replay:
         self.fp32_unit = FP32.unit  # of the operator that FP32 kernels compute least closely
         self._inputs, self._sample = inputs, sample
         self.decided: dict[int, list[Any]] = {}  # the exact results of the decisions before the last node
+        self.computed, self.source = Computed([]), Source.KERNEL  # of the last node
+        self.by_runtime: dict[int, str] = {}  # the names of the nodes that ONNX Runtime evaluated, by their indices
+        self.conventions: dict[Convention, Node] = {}  # those that would give another result, with the first such node
+        self._met: dict[int, Node] = {}
+        self._around = stretch.last  # the stretch's own node that is being computed
         self.folded = self._behind_constant_decisions()
         self.values = self.walk(self._exactly)
 
@@ -88,39 +95,72 @@ class Replay:
             for name, value in zip(node.outputs, results, strict=False)
         ]
 
-    def walk(self, step: Callable[[Node, dict[str, Any]], list[Any]], *, folding: bool = True) -> dict[str, Any]:
-        """The last node's operands and results, with `step` computing each node that is not `folded`."""
+    def walk(self, step: Step, *, folding: bool = True) -> dict[str, Any]:
+        """The last node's operands and results, with `step` computing each node that is not `folded`.
+
+        It gets the nodes inside an If, a Loop, a Scan or a function in place of that node.
+        """
         values, nodes = dict(self.feeds), self.stretch.nodes
-        last_read = {name: node.index for node in nodes for name in node.reads}
-        for node in nodes:
+        last_read = {name: position for position, node in enumerate(nodes) for name in node.reads}
+        for position, node in enumerate(nodes):
             if unknown := [name for name in node.reads if name not in values and name not in self.model.initializers]:
                 raise CannotReplay(Reason(Why.UNKNOWN_INPUT, unknown[0]))
             operands = {name: values[name] if name in values else self.model.weight(name) for name in node.reads}
             operands = with_integer_bias(self.model, node, operands) if self.integer_bias else operands
-            compute = self._fold if folding and node.index in self.folded else step
-            results = dict(zip(node.outputs, compute(node, operands), strict=False))
+            if folding and node.index in self.folded:
+                computed = self._fold(node, operands)
+            else:
+                computed = self._unrolled(step, node, operands)
+            results = dict(zip(node.outputs, computed, strict=False))
             values |= results
             for name in (*node.reads, *node.outputs):
-                if last_read.get(name, -1) <= node.index:
+                if last_read.get(name, -1) <= position:
                     values.pop(name, None)
         return operands | results
 
+    def _unrolled(self, step: Step, node: Node, operands: dict[str, Any]) -> list[Any]:
+        bodies, self._around = self.evaluator.bodies, node
+        if not bodies.of(node):
+            return step(node, operands)
+        try:
+            return Unrolling(bodies, step).results(node, operands)
+        except (NotFollowed, CannotReplay):
+            if self.values:  # the exact pass went through, so this one has changed a decision
+                raise CannotReplay(Reason(Why.UNSEEN_TIE)) from None
+        bodies.give_up(node)
+        self.decided = {index: results for index, results in self.decided.items() if index >= 0}
+        return step(node, operands)
+
     def _exactly(self, node: Node, operands: dict[str, Any]) -> list[Any]:
-        self.computed, self.source = self.evaluator.compute(node, operands)
-        if self.computed.spread or self.computed.probe:
-            self.fp32_unit = max(self.fp32_unit, self.computed.fp32_unit)
-        if node is not self.stretch.last:
-            deciding = decides(node) and (
-                any(map(is_unquantized_float, operands.values())) or node.has(Trait.QUANTIZED)
-            )
-            if deciding:
-                self.decided[node.index] = self.computed.values
-            rounds = self.computed.spread or self.computed.probe
-            if deciding or (rounds and not self._is_plain_constant(node, self.computed)):
-                self.single = False
-            if rounds and self._is_plain_constant(node, self.computed):  # its rounding comes on top
-                self.fp32_unit = FP32_UNIT
-        return self.computed.values
+        computed, source = self.evaluator.compute(node, operands)
+        self._note(node, computed, source)
+        rounds = computed.spread or computed.probe
+        if rounds:
+            self.fp32_unit = max(self.fp32_unit, computed.fp32_unit)
+        if node is self.stretch.last:
+            self.computed, self.source = computed, source
+            return computed.values
+        deciding = decides(node) and (any(map(is_unquantized_float, operands.values())) or node.has(Trait.QUANTIZED))
+        if deciding:
+            self.decided[node.index] = computed.values
+        if deciding or (rounds and not self._is_plain_constant(node, computed)):
+            self.single = False
+        if rounds and self._is_plain_constant(node, computed):  # its rounding comes on top
+            self.fp32_unit = FP32_UNIT
+        return computed.values
+
+    def _note(self, node: Node, computed: Computed, source: Source) -> None:
+        self._met[id(node.proto)] = node
+        self.conventions = dict.fromkeys(computed.conventions, node) | self.conventions
+        if source is Source.RUNTIME:
+            self.by_runtime[self._around.index] = self._around.name
+        if isinstance(node, InnerNode):
+            self.source = least_trusted(node, source, self.source)
+
+    @property
+    def met(self) -> Iterable[Node]:
+        """The nodes that were computed, each once: those inside a body, and not the one around it."""
+        return self._met.values()
 
     def _is_plain_constant(self, node: Node, computed: Computed) -> bool:
         """A weight that is cast, or a few numbers. A table that is computed, such as of sines, errs like any result."""

@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from layerdiff.data.store import Store
+from layerdiff.graph.bodies import count_nodes
 from layerdiff.graph.cut import sources
 from layerdiff.graph.model import Model, Node
 
@@ -22,6 +23,7 @@ class Stretch:
     sources: list[str]
     store: Store
     working: list[Node]  # the nodes that act on the inputs' values, and could be blamed
+    length: int  # of those, with each body counted by its nodes
 
     @classmethod
     def of(cls, model: Model, targets: list[str], store: Store, known: Container[str]) -> "Stretch":
@@ -30,7 +32,8 @@ class Stretch:
 
         nodes = model.behind(targets, usable)
         live = [node for node in nodes[:-1] if not model.static.issuperset(node.writes)]
-        return cls(nodes, targets, sources(model, nodes), store, [*live, nodes[-1]])
+        working = [*live, nodes[-1]]
+        return cls(nodes, targets, sources(model, nodes), store, working, sum(count_nodes(model, n) for n in working))
 
     @property
     def names(self) -> list[str]:

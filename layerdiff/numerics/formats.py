@@ -146,6 +146,14 @@ def past_whole_numbers(values: Array, fmt: Format) -> bool:
     return whole(values) and bool(2.0**fmt.bits < np.abs(values[np.isfinite(values)]).max(initial=0) < 2.0**53)
 
 
+def out_of_integer_range(values: Array, dtype: np.dtype[Any]) -> Array:
+    """The floats that this type cannot hold, if it is one of integers."""
+    if not is_float(values) or "int" not in dtype.name:
+        return np.zeros(np.shape(values), bool)
+    limits, truncated = ml_dtypes.iinfo(dtype), np.trunc(values.astype(np.float64))
+    return ~((truncated >= limits.min) & (truncated < limits.max + 1))
+
+
 def half_step(values: Array, fmt: Format) -> Array:
     """The most that rounding to the format can have moved each of these values."""
     sizes = np.maximum(np.nan_to_num(np.abs(widen(values)), posinf=0), fmt.smallest)

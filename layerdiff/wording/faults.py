@@ -5,11 +5,15 @@ from layerdiff.core.vocabulary import Check, Role
 from layerdiff.diagnosis.rules import remedies
 from layerdiff.diagnosis.rules.faults import Artifacts, DeadFault, Deviation, EmulationUnexplained, WrongResult
 from layerdiff.diagnosis.rules.inputs import OtherInputs
+from layerdiff.diagnosis.why import Within
+from layerdiff.judge.as_if.search import AsIf
+from layerdiff.wording import as_if, conventions, unjudged  # noqa: F401
 from layerdiff.wording.phrases import OR_OTHER_INPUTS, because, cost, joined, same_cause_in, stretch_of
 from layerdiff.wording.places import place_of
 from layerdiff.wording.say import Words, explain, say
 
 _UNSHIPPED = "It is wrong again when it runs alone, but on these inputs the unmarked model's outputs do not show it."
+_BUG_REPORT = "`layerdiff bisect --repro DIR` writes a bug report."
 _SHAPES: dict[Check | None, str] = {
     Check.SCALE: "The error follows the result, as a wrong factor's does.",
     Check.OFFSET: "The error leans one way, as an offset does.",
@@ -21,9 +25,13 @@ _SHAPES: dict[Check | None, str] = {
 def _wrong_result(fault: WrongResult) -> Words:
     sentences = ["The reference is the one that is wrong here."] if fault.side is Role.REFERENCE else []
     if isinstance(fault.symptom, Deviation):
-        sentences += _deviation(stretch_of(fault.stretch), fault.symptom)
+        sentences += _deviation(stretch_of(fault.stretch), fault.symptom, is_explained=fault.as_if is not None)
     else:
         sentences.append(f'{stretch_of(fault.stretch)} is wrong: "{fault.tensor}" {because(fault.symptom)}.')
+    if fault.within and fault.within.seen:
+        sentences.append(_within(fault.within))
+    if isinstance(fault.as_if, AsIf):
+        sentences.append(as_if.sentence("It computes", fault.as_if))
     sentences += [same_cause_in(fault.also_in), _UNSHIPPED if fault.unshipped else cost(fault.impact)]
     if fault.moved_by_marking:
         sentences.append(
@@ -32,16 +40,35 @@ def _wrong_result(fault: WrongResult) -> Words:
         )
     if fault.intermittent:
         sentences.append("A second build, with less marked, did not show it: the fault comes and goes.")
-    return Words(joined(*sentences), joined(OR_OTHER_INPUTS if fault.or_other_inputs else None, say(fault.remedy)))
+    return Words(joined(*sentences), joined(OR_OTHER_INPUTS if fault.or_other_inputs else None, _advice(fault)))
 
 
-def _deviation(subject: str, deviation: Deviation) -> list[str]:
+def _within(within: Within) -> str:
+    when = "" if within.iteration is None else f", first in iteration {within.iteration}"
+    return f"With its body run alone, the node that is wrong is {within.node}{when}."
+
+
+def _advice(fault: WrongResult) -> str:
+    """What follows from the change, where the runtime is to blame. Another model or reference is simpler to change."""
+    remedy = fault.remedy
+    if not isinstance(fault.as_if, AsIf) or not isinstance(remedy, remedies.RewriteNode | remedies.MarkNarrower):
+        return say(remedy)
+    is_recorded = isinstance(remedy, remedies.MarkNarrower) or remedy.recorded
+    return joined(
+        "Check that the outputs came from this very model." if is_recorded else None,
+        as_if.advice(fault.as_if.change),
+        say(remedy) if isinstance(remedy, remedies.MarkNarrower) else _BUG_REPORT,
+    )
+
+
+def _deviation(subject: str, deviation: Deviation, *, is_explained: bool) -> list[str]:
+    """The error's place and shape are clues to its cause, and not needed once that is known."""
     sentences = [
         f"{subject} does not compute what the model says: on the inputs that it was given, {_size(deviation)}."
     ]
-    if deviation.places:
+    if deviation.places and not is_explained:
         sentences.append(f"The error lies {listing(map(place_of, deviation.places))}.")
-    if deviation.check in _SHAPES:
+    if deviation.check in _SHAPES and not is_explained:
         sentences.append(_SHAPES[deviation.check])
     if breach := deviation.breach:
         given, right = apart(breach.candidate, breach.reference)
@@ -128,8 +155,5 @@ def _mark_narrower(fact: remedies.MarkNarrower) -> str:
 
 @say.register
 def _rewrite(fact: remedies.RewriteNode) -> str:
-    advice = (
-        "rewrite the node with other operators, or try another version of the runtime. "
-        "`layerdiff bisect --repro DIR` writes a bug report."
-    )
+    advice = f"rewrite the node with other operators, or try another version of the runtime. {_BUG_REPORT}"
     return f"Check that the outputs came from this very model. Then {advice}" if fact.recorded else capitalized(advice)

@@ -6,14 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from layerdiff.core.report import Element
+from layerdiff.core.report import Element, Inner
 from layerdiff.core.vocabulary import Cause, Check, Role, Witness
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence, Testimony
 from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
+from layerdiff.diagnosis.rules.conventions import as_reading
 from layerdiff.diagnosis.rules.remedies import changed_weights, remedy_for
 from layerdiff.diagnosis.weigh import Effect, largest, most_affected
+from layerdiff.diagnosis.why import Explainer, Explanation, Within
 from layerdiff.graph.model import Node
+from layerdiff.judge.as_if.changes import OfOneTensor
+from layerdiff.judge.as_if.search import AsIf
 from layerdiff.judge.judgement import Reason, Status
 from layerdiff.numerics.formats import is_unquantized_float
 from layerdiff.numerics.locate import Concentration, concentrations
@@ -44,6 +48,7 @@ class WrongResult(FindingFact):
     stretch: Sequence[Node]
     symptom: Reason | Deviation
     remedy: Fact
+    within: Within | None = None
     also_in: Sequence[str] = ()
     moved_by_marking: float | None = None  # so far that the unmarked model may not have the fault
     unshipped: bool = False  # it is wrong alone, but the unmarked outputs lack its effect
@@ -93,12 +98,18 @@ def _find(evidence: Evidence, side: SideEvidence, so_far: Conclusions) -> Conclu
             doubts.append(EmulationUnexplained(node))
         elif side.role is Role.CANDIDATE or not evidence.is_shared(name):
             by_node.setdefault(node.index, name)
-    findings = [_finding(evidence, side, group) for group in _grouped(side, list(by_node.values()))]
-    accounted = {name for each in findings for name in accounted_by(evidence, each, each.own_tensors)}
-    doubted = next((at for at, each in enumerate(findings) if _may_be_the_inputs(evidence, side, each)), None)
+    explainer = Explainer(evidence.session, side)
+    faults = [
+        _finding(evidence, side, group, explainer.explain(group[0])) for group in _grouped(side, list(by_node.values()))
+    ]
+    doubted = next((at for at, each in enumerate(faults) if _may_be_the_inputs(evidence, side, each)), None)
     if doubted is not None:
-        findings[doubted] = replace(findings[doubted], or_other_inputs=True)
-    return Conclusions(findings=findings, notes=notes, doubts=doubts[:1], accounted=accounted)
+        faults[doubted] = replace(faults[doubted], or_other_inputs=True)
+    found = Conclusions(notes=notes, doubts=doubts[:1])
+    for fault in faults:
+        found += as_reading(fault, shared=evidence.is_shared(fault.own_tensors[0])) or Conclusions(findings=[fault])
+    accounted = {name for each in found.findings for name in accounted_by(evidence, each, each.own_tensors)}
+    return found + Conclusions(accounted=accounted)
 
 
 def _emulates_the_model(side: SideEvidence) -> bool:
@@ -114,7 +125,8 @@ def _artifacts(side: SideEvidence) -> list[Fact]:
 
 def _may_be_the_inputs(evidence: Evidence, side: SideEvidence, fault: WrongResult) -> bool:
     reads_one = any(name in evidence.session.inputs for node in fault.stretch for name in node.reads)
-    return reads_one and side.setup.traits.inputs_unchecked
+    is_explained = isinstance(fault.as_if, AsIf) and not isinstance(fault.as_if.change, OfOneTensor)
+    return reads_one and side.setup.traits.inputs_unchecked and not is_explained
 
 
 def _grouped(side: SideEvidence, names: list[str]) -> list[list[str]]:
@@ -133,7 +145,7 @@ def _grouped(side: SideEvidence, names: list[str]) -> list[list[str]]:
     return [members for _, members in groups]
 
 
-def _finding(evidence: Evidence, side: SideEvidence, group: list[str]) -> WrongResult:
+def _finding(evidence: Evidence, side: SideEvidence, group: list[str], why: Explanation) -> WrongResult:
     name = group[0]
     stretch, judgement, testimony = side.stretches[name], side.judgements[name], side.testimony.get(name, Testimony())
     effect, moved = testimony.effect if len(group) == 1 else None, None
@@ -152,6 +164,9 @@ def _finding(evidence: Evidence, side: SideEvidence, group: list[str]) -> WrongR
         impact=impact,
         share=impact.share if impact and not moved else None,
         evidence=testimony.bore_out,
+        as_if=why.as_if,
+        inner=Inner(why.within.node.name, why.within.iteration) if why.within else None,
+        within=why.within,
         stretch=stretch.working,
         symptom=judgement.reason or _deviation(evidence, side, name),
         remedy=remedy_for(side, stretch),

@@ -7,6 +7,7 @@ from layerdiff.core.vocabulary import Precision
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Reason, Status
 from layerdiff.numerics.formats import is_coarser
 
@@ -33,6 +34,13 @@ class DiffersBelowUnjudged(Fact):
 
     unjudged: Unjudged
     error: float
+
+
+@dataclass(frozen=True)
+class Unverified(Fact):
+    """Nodes that only the candidate's own runtime could evaluate, so that its agreement proves nothing."""
+
+    nodes: Sequence[Node]
 
 
 @dataclass(frozen=True)
@@ -74,9 +82,19 @@ def _is_unsettled(evidence: Evidence, name: str) -> bool:
     if judgement.status in (Status.UNJUDGED, Status.DISPUTED):
         return True
     # TF32 is TensorRT's default, so a stretch of its size needs no more proof. Other formats do.
-    likely = judgement.arithmetic is Precision.TF32 and len(side.stretches[name].working) > 1
+    likely = judgement.arithmetic is Precision.TF32 and side.stretches[name].length > 1
     reported = declared is not None and is_coarser(judgement.arithmetic, declared)
     return judgement.presumed and not likely and not reported
+
+
+def unverified_nodes(evidence: Evidence) -> list[str]:
+    side = evidence.candidate
+    return list(dict.fromkeys(node for name in side.having() for node in side.judgements[name].unverified))
+
+
+def tell_of_unverified(evidence: Evidence, so_far: Conclusions) -> Conclusions:
+    nodes = [evidence.candidate.model.by_name[name] for name in unverified_nodes(evidence)]
+    return Conclusions(notes=[Unverified(nodes)] if nodes else [])
 
 
 def find_missing_outputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:

@@ -1,0 +1,1 @@
+"""The small change to a node that reproduces its wrong result."""

@@ -1,0 +1,41 @@
+"""Two readings of one operator."""
+
+from layerdiff.core.vocabulary import Role
+from layerdiff.diagnosis.rules.conventions import HarmlessReading, TwoReadings
+from layerdiff.judge.as_if.changes import SaturatedCast
+from layerdiff.numerics.ops.base import Convention
+from layerdiff.wording.phrases import cost, joined
+from layerdiff.wording.say import Words, explain, say
+
+# The message has a place for the side that follows the convention, and one for the other.
+_CONVENTIONS = {
+    Convention.POOL_COUNTS_OVERHANG: Words(
+        "has a last window that overhangs the padding, for which there are two conventions. The {} counts the "
+        "overhang as padding, as ONNX's tests do; the {} leaves it out, as PyTorch and ONNX Runtime do.",
+        "Pad the input so that every window fits, and set ceil_mode=0. That means the same everywhere.",
+    )
+}
+
+
+@explain.register
+def _two_readings(finding: TwoReadings) -> Words:
+    words = _reading(finding)
+    return Words(joined(words.message, cost(finding.impact)), words.advice)
+
+
+def _reading(finding: TwoReadings) -> Words:
+    reading, other = finding.reading, next(role for role in Role if role is not finding.side)
+    if isinstance(reading, SaturatedCast):
+        who = "Both sides saturate them" if finding.shared else f"The {finding.side} saturates them"
+        return Words(
+            f"{reading.node} gets values outside {reading.low} to {reading.high}, for which ONNX leaves the result "
+            f"undefined. {who}, and other runtimes wrap them round.",
+            "Clip the values before the cast.",
+        )
+    words = _CONVENTIONS[reading.convention]
+    return Words(f"{reading.node} {words.message.format(finding.side, other)}", words.advice)
+
+
+@say.register
+def _harmless(fact: HarmlessReading) -> str:
+    return f"{_reading(fact.finding).message} On these inputs none of it reaches an output."
