@@ -1,0 +1,109 @@
+"""ONNX Runtime's operators on weights that are quantized in blocks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from layerdiff.numerics.formats import BF16, FP16, FP32, Array, is_float
+from layerdiff.numerics.ops.base import IEEE_UNIT, Algorithm, Call, Computed, Unsupported, summing
+from layerdiff.numerics.ops.composing import plus, refuse_unknown, spread_of, step
+
+_NARROW_LEVELS = {2: FP16, 3: BF16}
+_INT8_LEVEL = 4
+# Rounding is within half a step. The rest is for few rows or blocks, whose errors do not average out.
+_OF_A_STEP = 0.6
+
+
+def _unpacked(packed: Array, bits: int) -> Array:
+    """The codes along the last axis. The first of each byte is in its low bits."""
+    if bits not in (2, 4, 8) or packed.dtype != np.uint8:
+        raise Unsupported
+    codes = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
+    return codes.reshape(*packed.shape[:-1], -1)
+
+
+class _Product:
+    """MatMulNBits. Its weights are (column, term), and each has the scale and the zero point of its block."""
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.a = call, call.inputs[0]
+        columns, self.terms, bits = call.get("N"), call.get("K"), call.get("bits", 4)
+        self.block_size = call.get("block_size")
+        self.scales, zeros, groups = call.inputs[2].reshape(columns, -1), call.optional(3), call.optional(4)
+        if zeros is None:
+            zeros = np.full(self.scales.shape, 2.0 ** (bits - 1))
+        elif not is_float(zeros):
+            zeros = _unpacked(zeros.reshape(columns, -1), bits)[:, : self.scales.shape[1]]
+        self.zeros = zeros.reshape(self.scales.shape).astype(np.float64)
+        self.blocks = np.arange(self.terms) // self.block_size if groups is None else groups[: self.terms]
+        codes = _unpacked(call.inputs[1].reshape(columns, -1), bits)[:, : self.terms]
+        self.weights = codes - self.zeros[:, self.blocks]
+        self.weights *= self.scales[:, self.blocks]
+        self.plain = step("MatMul", self.a, self.weights.T)
+        if (bias := call.optional(5)) is not None:
+            self.plain = plus(self.plain, bias)
+
+    def computed(self) -> Computed:
+        return replace(self.plain, algorithms=[*self.plain.algorithms, *self._algorithms()])
+
+    def _algorithms(self) -> Iterator[Algorithm]:
+        yield Algorithm("zero points apart", self._zero_points_apart)
+        level = self.call.get("accuracy_level", 0)
+        if fmt := _NARROW_LEVELS.get(level):
+            name = f"activations in {fmt.name.upper()}"
+            yield Algorithm(name, lambda u: self._zero_points_apart(max(u, fmt.unit)), coarse=True)
+        if level == _INT8_LEVEL:
+            yield Algorithm("activations in INT8 blocks", lambda u: self._in_steps(u, self._block_steps()), coarse=True)
+            yield Algorithm("activations in INT8 rows", lambda u: self._in_steps(u, self._row_steps()), coarse=True)
+
+    def _zero_points_apart(self, u: float) -> Array:
+        """Kernels multiply the codes as they are, and take off zero point times scale, which is rounded on its own."""
+        offsets = (self.zeros * self.scales) ** 2
+        members = self.blocks[:, None] == np.arange(offsets.shape[1])
+        squares = (self.a**2 @ members + (self.a @ members) ** 2) @ offsets.T
+        return max(u, IEEE_UNIT * summing(self.terms, FP32)) * (spread_of(self.plain) + np.sqrt(squares))
+
+    def _block_steps(self) -> Array:
+        largest = np.maximum.reduceat(np.abs(self.a), np.arange(0, self.terms, self.block_size), axis=-1)
+        return largest[..., np.arange(self.terms) // self.block_size] / 127
+
+    def _row_steps(self) -> Array:
+        """On ARM, KleidiAI's kernels give each row one scale and one zero point."""
+        return (self.a.max(-1, keepdims=True, initial=0) - self.a.min(-1, keepdims=True, initial=0)) / 255
+
+    def _in_steps(self, u: float, steps: Array) -> Array:
+        errors = np.minimum(_OF_A_STEP * steps, 2 * np.abs(self.a))  # a value under half a step loses only itself
+        return self._zero_points_apart(u) + np.sqrt(errors**2 @ (self.weights**2).T)
+
+
+def matmul(call: Call) -> Computed:
+    refuse_unknown(call, "K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked", inputs=6)
+    if call.get("weight_prepacked") or not call.inputs[1].size:
+        raise Unsupported
+    return _Product(call).computed()
+
+
+def gather(call: Call) -> Computed:
+    """GatherBlockQuantized. Only the rows that it picks are dequantized, since the table may be huge."""
+    refuse_unknown(call, "bits", "block_size", "gather_axis", "quantize_axis", inputs=4)
+    data, indices, scales, zeros = map(call.optional, range(4))
+    axis, blocked = call.get("gather_axis", 0) % data.ndim, call.get("quantize_axis", 1) % data.ndim
+    bits, block_size = call.get("bits", 4), call.get("block_size", 128)
+    in_bytes = data.dtype == np.uint8
+    if axis == blocked or not (in_bytes or data.dtype.name in ("int4", "uint4")):
+        raise Unsupported
+
+    def picked(table: Array) -> Array:
+        rows = np.take(table, indices.reshape(-1), axis)
+        return (_unpacked(rows, bits) if table.dtype == np.uint8 else rows).astype(np.float64)
+
+    codes = picked(data)
+    blocks = np.arange(codes.shape[blocked]) // block_size
+    if zeros is None:
+        codes -= 2 ** (bits - 1) if in_bytes else 0
+    else:
+        codes -= np.take(picked(zeros)[..., : scales.shape[-1] if axis < data.ndim - 1 else None], blocks, blocked)
+    y = codes * np.take(picked(scales), blocks, blocked)
+    y = y.reshape(*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :])
+    return Computed([y], lambda: 2 * np.abs(y), fp32_unit=IEEE_UNIT)
