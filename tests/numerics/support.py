@@ -14,7 +14,7 @@ from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import is_unquantized_float, widen
 from layerdiff.numerics.ops import ANY_TYPE, KERNELS
 from layerdiff.numerics.ops.base import Call, Unsupported
-from tests.judge.support import judged
+from tests.judge.support import half, judged
 
 CPU = {"gpu": False, "recomputes": False}
 
@@ -107,8 +107,8 @@ class Use:
     def in_fp16(self):
         """What a kernel gives that reads and writes FP16, and computes in FP32."""
         keeps = 1 if self.op in ("Resize", "Upsample") else len(self.operands)
-        rounded = [np.float32(np.float16(x)) if is_unquantized_float(x) else x for x in self.operands[:keeps]]
-        return np.float32(np.float16(self.but(*rounded, *self.operands[keeps:]).by_runtime()))
+        rounded = [half(x) if is_unquantized_float(x) else x for x in self.operands[:keeps]]
+        return half(self.but(*rounded, *self.operands[keeps:]).by_runtime())
 
     def judgement(self, result, name="y", **assumed):
         return judged(self.model(), self.feeds(), {name: result}, **(CPU | assumed)).judgements[name]

@@ -9,7 +9,8 @@ import numpy as np
 
 from layerdiff.numerics.formats import FP16, Array
 from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Unsupported
-from layerdiff.numerics.ops.interpolation import CUBIC_COEFFICIENT, filter_taps, furthest_move, near_tie, weight_sizes
+from layerdiff.numerics.ops.interpolation import CUBIC_COEFFICIENT, filter_taps, furthest_move, weight_sizes
+from layerdiff.numerics.ops.ties import near_tie
 
 _FAR = 2.0**40  # pixels; a position beyond this is as good as any other outside, and this one fits an integer
 _TIE_ROUNDINGS = 2  # of a position's reach, as a bound on all that its three steps can add up to

@@ -7,11 +7,8 @@ from itertools import product
 import numpy as np
 
 from layerdiff.numerics.formats import Array
-from layerdiff.numerics.ops.base import Algorithm
 
 CUBIC_COEFFICIENT = -0.75
-# Of the step to the other neighbour. Every element may take it, and an error that leans may use half its allowance.
-_WHOLE_STEP = 2
 
 
 def filter_taps(positions: Array, cubic: float | None, scale: float = 1.0) -> tuple[Array, Array]:
@@ -40,8 +37,3 @@ def furthest_move(sample: Callable[[Sequence[Array]], Array], y: Array, ranges: 
     for corner in product(*ranges):
         np.fmax(moved, np.abs(sample(corner) - y), out=moved)
     return moved
-
-
-def near_tie(rounding: Callable[[float], Array], step: Callable[[float], Array]) -> Algorithm:
-    """Where a result jumps at a position, rounding may put that position on either side."""
-    return Algorithm("near-tie", lambda u: rounding(u) + _WHOLE_STEP * step(u), leans=1.0, coarse=True)

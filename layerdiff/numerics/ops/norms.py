@@ -2,12 +2,13 @@
 
 import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array, repetitive
 from layerdiff.numerics.ops.base import DIVISION_UNIT, Algorithm, Call, Computed, Kernel, RowScale, Unsupported, summing
-from layerdiff.numerics.ops.reductions import ROW_ROUNDINGS, row_drift
+from layerdiff.numerics.ops.reductions import ROW_ROUNDINGS, _summed, lp_norm, row_drift
 
 _LEAST_SPREAD = 0.25  # in deviations: the mean is rounded at the size of its terms, even where it is near 0
 
@@ -96,11 +97,51 @@ class _Normalized:
 
 
 def _layer_norm(call: Call) -> Computed:
-    if call.outputs > 1:
-        raise Unsupported
     x, bias = call.inputs[0], call.optional(2)
     axes = tuple(range(call.get("axis", -1) % x.ndim, x.ndim))
-    return _Normalized(call, x, axes, call.inputs[1], 0.0 if bias is None else bias).computed()
+    rows = _Normalized(call, x, axes, call.inputs[1], 0.0 if bias is None else bias)
+    computed = rows.computed()
+    if call.outputs > 1:
+        mean = _summed(lambda v: v.sum(axes, keepdims=True), x, rows.terms, rows.terms)
+        computed.others = dict(enumerate([mean, _inverse_deviation(rows)][: call.outputs - 1], 1))
+        computed.values += [each.values[0] for each in computed.others.values()]
+    return computed
+
+
+def _inverse_deviation(rows: _Normalized) -> Computed:
+    y = 1 / rows.deviation
+    spread = y * (3 + np.abs(rows.mean) * y)
+    one_pass = Algorithm("one-pass variance", lambda u: u * spread + y * (rows.cancelled() + rows.one_step(u)), leans=1)
+    return Computed(
+        [y],
+        lambda: spread,
+        fp32_unit=DIVISION_UNIT,
+        terms=rows.terms,
+        peak=lambda: np.sum(rows.x * rows.x, rows.axes, keepdims=True),
+        result_on_overflow=0.0,
+        algorithms=[one_pass],
+    )
+
+
+def _lp_normalization(call: Call) -> Computed:
+    x, axis = call.inputs[0], call.get("axis", -1)
+    norm = lp_norm(lambda v: v.sum(axis, keepdims=True), x, x.shape[axis], call.get("p", 2))
+    divisor = np.where(norm.values[0] == 0, 1, norm.values[0])
+    y = x / divisor
+
+    def carried(algorithm: Algorithm) -> Algorithm:
+        return replace(algorithm, allowance=lambda u: np.abs(y) * (2 * u + algorithm.allowance(u) / divisor))
+
+    return Computed(
+        [y],
+        lambda: 4 * np.abs(y),
+        drift=lambda: row_drift(y, norm.terms),
+        fp32_unit=DIVISION_UNIT,
+        terms=norm.terms,
+        peak=norm.peak,
+        result_on_overflow=0.0,
+        algorithms=[carried(each) for each in norm.algorithms],
+    )
 
 
 def _per_channel(values: Array, like: Array) -> Array:
@@ -136,5 +177,6 @@ KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_norm),
     **dict.fromkeys(("InstanceNormalization", "GroupNormalization"), _group_norm),
     "BatchNormalization": _batch_norm,
+    "LpNormalization": _lp_normalization,
     "LRN": _response_norm,
 }

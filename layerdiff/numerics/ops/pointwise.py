@@ -9,6 +9,7 @@ import numpy as np
 
 from layerdiff.numerics.formats import FP32, Array
 from layerdiff.numerics.ops.base import DIVISION_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.ties import near_tie
 
 FAST_TANH = 2.0**-11  # the relative error that NVIDIA states for tanh.approx, from which CUTLASS makes sigmoids too
 _TANH_LEAN = 1 / 16  # of that; on an H200 it is one-sided by 4e-6, a quarter of what this allows
@@ -35,28 +36,45 @@ def _elu(x: Array, alpha: float) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
 
 
+def _celu(x: Array, alpha: float) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0) / alpha))
+
+
 # Each curve with the absolute part of its error, in units: kernels build these from terms near 1 that cancel.
 _CURVES: dict[str, tuple[Callable[[Array, Call], Array], float]] = {
     "Exp": (lambda x, _: np.exp(x), 0),
     "Log": (lambda x, _: np.log(x), 1),
     "Sin": (lambda x, _: np.sin(x), 1),
     "Cos": (lambda x, _: np.cos(x), 1),
+    "Tan": (lambda x, _: np.tan(x), 1),
+    "Asin": (lambda x, _: np.arcsin(x), 0.5),
+    "Acos": (lambda x, _: np.arccos(x), 1),
+    "Atan": (lambda x, _: np.arctan(x), 0.5),
+    "Sinh": (lambda x, _: np.sinh(x), 1),
+    "Cosh": (lambda x, _: np.cosh(x), 0),
+    "Asinh": (lambda x, _: np.arcsinh(x), 1),
+    "Acosh": (lambda x, _: np.arccosh(x), 1),
+    "Atanh": (lambda x, _: np.arctanh(x), 1),
+    "Log1p": (lambda x, _: np.log1p(x), 0),  # ONNX asks of these two that they keep small results
+    "Expm1": (lambda x, _: np.expm1(x), 0),
     "Erf": (lambda x, _: _special().erf(x), 0.5),
     "Tanh": (lambda x, _: np.tanh(x), 0.5),
     "Sigmoid": (lambda x, _: sigmoid(x), 0.5),
     "Softplus": (lambda x, _: np.logaddexp(x, 0), 1),
     "Softsign": (lambda x, _: x / (1 + np.abs(x)), 0),
     "Elu": (lambda x, call: _elu(x, call.get("alpha", 1.0)), 1),
+    "Celu": (lambda x, call: _celu(x, call.get("alpha", 1.0)), 1),
+    "Swish": (lambda x, call: x * sigmoid(call.get("alpha", 1.0) * x), 0.5),
     "Selu": (lambda x, call: call.get("gamma", 1.05070102) * _elu(x, call.get("alpha", 1.67326319)), 2),
     "HardSigmoid": (lambda x, call: np.clip(call.get("alpha", 0.2) * x + call.get("beta", 0.5), 0, 1), 0.5),
     "HardSwish": (lambda x, _: x * np.clip(x / 6 + 0.5, 0, 1), 0.5),
     "Mish": (lambda x, _: x * np.tanh(np.logaddexp(x, 0)), 1),
     "Gelu": (_gelu, 0.5),
 }
-_GATED = {"Gelu", "HardSwish", "Mish"}  # x times such a curve
-_GPU_INTRINSICS = {"Exp", "Log", "Sin", "Cos"}
+_GATED = {"Gelu", "HardSwish", "Mish", "Swish"}  # x times such a curve
+_GPU_INTRINSICS = {"Exp", "Log", "Sin", "Cos", "Tan"}
 _INTRINSIC = 2.0**-20  # CUDA's fast versions of those err by up to 2**-21 near 1, and by more further out
-_THROUGH_TANH = {"Tanh", "Sigmoid", "Mish"}
+_THROUGH_TANH = {"Tanh", "Sigmoid", "Mish", "Swish"}
 
 
 def _curve(call: Call) -> Computed:
@@ -67,6 +85,8 @@ def _curve(call: Call) -> Computed:
     def scale() -> Array | float:
         if call.op == "Softplus":  # OpenVINO's takes a multiple of log 2 out of x, and adds it again
             return 1 + np.abs(x)
+        if call.op == "Celu":
+            return float(abs(call.get("alpha", 1.0)))
         return np.abs(x) if call.op in _GATED else 1.0
 
     def spread() -> Array:
@@ -127,6 +147,25 @@ def _leaky(call: Call) -> Computed:
     return Computed([y], lambda: 2 * np.abs(y), fp32_unit=IEEE_UNIT)
 
 
+def _thresholded(call: Call) -> Computed:
+    x, limit = call.inputs[0], call.get("alpha", 1.0)
+    y = np.where(x > limit, x, 0)
+
+    def step(u: float) -> Array:  # a narrow kernel rounds its threshold
+        return np.abs(x) * ((x != limit) & (np.abs(x - limit) <= u * abs(limit)))
+
+    return Computed([y], fp32_unit=FP32.unit, algorithms=[near_tie(lambda u: u * np.abs(y), step)])
+
+
+def _dropout(call: Call) -> Computed:
+    x, training = call.inputs[0], call.optional(2)
+    if (training is not None and training.any()) or (call.opset < 7 and not call.get("is_test")):
+        raise Unsupported
+    if call.outputs > 1 and call.opset < 12:  # such a mask has no stated value, and ONNX Runtime's is all false
+        raise Unsupported
+    return Computed([x, np.ones(x.shape, bool)][: call.outputs])
+
+
 KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(_CURVES, _curve),
     **dict.fromkeys(("Add", "Sub", "Sum", "Mean"), _sum),
@@ -136,5 +175,7 @@ KERNELS: dict[str, Kernel] = {
     "Reciprocal": _scaled(np.reciprocal),
     "Pow": _power,
     "LeakyRelu": _leaky,
+    "ThresholdedRelu": _thresholded,
+    "Dropout": _dropout,
     "Relu": lambda call: Computed([np.maximum(call.inputs[0], 0)]),
 }

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, product
 
 import numpy as np
 
 from layerdiff.numerics.formats import FP32, Array, repetitive
 from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
+from layerdiff.numerics.ops.reductions import _summed
 from layerdiff.numerics.ops.windows import Windows, trailing
 
 
@@ -66,12 +67,44 @@ def _gemm(call: Call) -> Computed:
 
 
 def _einsum(call: Call) -> Computed:
-    if len(call.inputs) != 2:
-        raise Unsupported
-    a, b = call.inputs
-    equation = call.get("equation").replace(" ", "")
-    terms = np.einsum(equation, np.ones_like(a), np.ones_like(b), optimize=True)
-    return _bilinear(lambda p, q: np.einsum(equation, p, q, optimize=True), a, b, None, int(terms.max(initial=1)))
+    operands, equation = call.inputs, call.get("equation").replace(" ", "")
+
+    def contract(*factors: Array) -> Array:
+        return np.asarray(np.einsum(equation, *factors, optimize=True))
+
+    terms = int(contract(*map(np.ones_like, operands)).max(initial=1))
+    if len(operands) == 1:
+        return _summed(contract, operands[0], terms, 1) if terms > 1 else Computed([contract(*operands)])
+    if len(operands) == 2:
+        return _bilinear(contract, operands[0], operands[1], None, terms)
+    y = contract(*operands)
+
+    @functools.cache
+    def spread() -> Array:
+        of_operands = np.sqrt(len(operands) * contract(*(x * x for x in operands)))
+        return sum(_of_partial_products(equation, operands), of_operands + np.abs(y))
+
+    longest = min(terms, max(x.size for x in operands))  # they are multiplied two at a time
+    long_sum = Algorithm("long sum", lambda u: (u + FP32_UNIT + longest * FP32.unit / 8) * spread(), False, leans=1.0)
+    return Computed([y], spread, fp32_unit=IEEE_UNIT, terms=longest, peak=lambda: 2 * spread(), algorithms=[long_sum])
+
+
+def _of_partial_products(equation: str, operands: Sequence[Array]) -> Iterator[Array]:
+    """The spread that comes of rounding the product of two operands, for each two that have a sum to themselves."""
+    left, arrow, output = equation.partition("->")
+    subscripts = left.split(",")
+    if not arrow:
+        output = "..." * ("." in left) + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    for pair in combinations(range(len(operands)), 2):
+        first, second = (subscripts[index] for index in pair)
+        rest = [index for index in range(len(operands)) if index not in pair]
+        others = [subscripts[index] for index in rest]
+        letters, needed = set(first + second) - {"."}, set("".join([*others, output]))
+        if set(first) & set(second) & letters - needed:
+            kept = "..." * ("." in first + second) + "".join(sorted(letters & needed))
+            partial = np.einsum(f"{first},{second}->{kept}", *(operands[index] for index in pair), optimize=True)
+            squares = [partial**2, *(operands[index] ** 2 for index in rest)]
+            yield np.sqrt(np.einsum(f"{','.join([kept, *others])}->{output}", *squares, optimize=True))
 
 
 def _channel_bias(call: Call) -> Array | None:
@@ -109,27 +142,44 @@ def _conv(call: Call) -> Computed:
     return result
 
 
+def _transposed_crop(call: Call, full: Sequence[int], strides: Sequence[int]) -> list[slice]:
+    """What the padding leaves of all that the filters reach. A stated shape may go on past that, with zeros."""
+    rank, mode, wanted = len(full), call.get("auto_pad", "NOTSET"), call.get("output_shape")
+    if not wanted and mode.startswith("SAME"):
+        wanted = np.multiply(call.inputs[0].shape[2:], strides).tolist()
+        if np.greater(wanted, full).any():  # ONNX gives the larger size, and ONNX Runtime the smaller
+            raise Unsupported
+    if not wanted:
+        pads = call.get("pads") or [0] * 2 * rank
+        return [slice(pads[axis], full[axis] - pads[axis + rank]) for axis in range(rank)]
+    spare = np.maximum(np.subtract(full, wanted[-rank:]), 0)
+    starts = spare // 2 if mode == "SAME_UPPER" else spare - spare // 2
+    return [slice(start, start + size) for start, size in zip(starts, wanted[-rank:], strict=True)]
+
+
 def _conv_transpose(call: Call) -> Computed:
     x, w = call.inputs[:2]
-    if call.get("output_shape") or call.get("auto_pad", "NOTSET").startswith("SAME"):
-        raise Unsupported
     rank, groups = x.ndim - 2, call.get("group", 1)
     strides, dilations = call.get("strides") or [1] * rank, call.get("dilations") or [1] * rank
-    pads, extra = call.get("pads") or [0] * 2 * rank, call.get("output_padding") or [0] * rank
+    extra = call.get("output_padding") or [0] * rank
     full = [
         (size - 1) * stride + (width - 1) * dilation + 1 + more
         for size, stride, width, dilation, more in zip(x.shape[2:], strides, w.shape[2:], dilations, extra, strict=True)
     ]
 
+    kept = _transposed_crop(call, full, strides)
+
     def scatter(images: Array, filters: Array) -> Array:
-        y = np.zeros((len(x), w.shape[1] * groups, *full))
+        y = np.zeros(
+            (len(x), w.shape[1] * groups, *(max(size, part.stop) for size, part in zip(full, kept, strict=True)))
+        )
         flat = images.reshape(len(x), groups, x.shape[1] // groups, -1)
         for offsets in product(*map(range, w.shape[2:])):
             tap = trailing(filters, offsets).reshape(groups, -1, w.shape[1]).transpose(0, 2, 1)
             steps = zip(offsets, dilations, strides, x.shape[2:], strict=True)
             target = trailing(y, (slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in steps))
             target += (np.ascontiguousarray(tap) @ flat).reshape(target.shape)
-        return trailing(y, (slice(pads[axis], full[axis] - pads[axis + rank]) for axis in range(rank)))
+        return trailing(y, kept)
 
     return _bilinear(scatter, x, w, _channel_bias(call), len(w) // groups * math.prod(w.shape[2:]))
 

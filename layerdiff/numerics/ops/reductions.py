@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,16 +53,111 @@ def row_drift(y: Array, terms: int) -> Array:
     return np.abs(y) * (2 + 6 / math.sqrt(max(y.size / max(terms, 1), 1)))
 
 
-def _reduce(call: Call) -> Computed:
-    x = call.inputs[0]
+def _axes(call: Call) -> tuple[int, ...]:
+    rank = call.inputs[0].ndim
+    if call.op.startswith("Global"):
+        return tuple(range(2, rank))
     listed = call.get("axes", call.optional(1))
     axes = tuple(int(axis) for axis in np.ravel([] if listed is None else listed))
-    if call.op == "GlobalAveragePool":
-        axes = tuple(range(2, x.ndim))
-    elif not axes and not call.get("noop_with_empty_axes"):
-        axes = tuple(range(x.ndim))
-    terms, keep = math.prod(x.shape[axis] for axis in axes), bool(call.get("keepdims", 1))
-    return _summed(lambda v: v.sum(axes, keepdims=keep), x, terms, 1 if call.op == "ReduceSum" else terms)
+    return axes if axes or call.get("noop_with_empty_axes") else tuple(range(rank))
+
+
+def _adding(call: Call) -> tuple[Callable[[Array], Array], int]:
+    """The sum over the reduced axes, and its number of terms."""
+    axes, keep = _axes(call), bool(call.get("keepdims", 1))
+    return (lambda v: np.asarray(v.sum(axes, keepdims=keep))), math.prod(call.inputs[0].shape[axis] for axis in axes)
+
+
+def _reduce(call: Call) -> Computed:
+    x, (add, terms) = call.inputs[0], _adding(call)
+    if call.op in ("ReduceL1", "ReduceSumSquare"):
+        x = np.abs(x) if call.op == "ReduceL1" else x * x
+    return _summed(add, x, terms, terms if call.op in ("ReduceMean", "GlobalAveragePool") else 1)
+
+
+def _of_sum(total: Computed, y: Array, slope: Array, own: Array) -> Computed:
+    """A curve of a sum, which passes on the sum's errors by its `slope` and adds its `own` spread."""
+
+    def carried(of_sum: Callable[..., Array], *unit: float) -> Array:
+        return np.nan_to_num(np.abs(slope) * of_sum(*unit), posinf=0) + math.prod(unit) * own
+
+    [long_sum] = total.algorithms
+    return replace(
+        total,
+        values=[np.asarray(y)],
+        spread=total.spread and functools.partial(carried, total.spread),
+        summed_sizes=total.summed_sizes and functools.partial(carried, total.summed_sizes),
+        fp32_unit=DIVISION_UNIT,
+        algorithms=[replace(long_sum, allowance=functools.partial(carried, long_sum.allowance))],
+    )
+
+
+def lp_norm(add: Callable[[Array], Array], x: Array, terms: int, p: float) -> Computed:
+    powers = _summed(add, np.abs(x) ** p, terms, 1)
+    [total] = powers.values
+    y = total ** (1 / p)
+    # Other roots are taken as exp(log(total) / p).
+    own = y if p in (1, 2) else y * (2 + np.abs(np.log(np.where(y > 0, y, 1))))
+    computed = _of_sum(powers, y, y / (p * total), own)
+
+    def subnormal_powers(u: float) -> Array:
+        lost = terms * FP16_STEP if u == FP16.unit else 0.0
+        return 4 * u * y + (total + lost) ** (1 / p) - np.maximum(total - lost, 0) ** (1 / p) + y * (total < lost)
+
+    computed.algorithms.append(Algorithm("subnormal variance", subnormal_powers, on_cpu=False, leans=1.0))
+    return computed
+
+
+def _reduce_norm(call: Call) -> Computed:
+    add, terms = _adding(call)
+    return lp_norm(add, call.inputs[0], terms, call.get("p", 2))
+
+
+def _log_sum(call: Call) -> Computed:
+    total = _reduce(call)
+    y = np.log(total.values[0])
+    return _of_sum(total, y, 1 / total.values[0], 1 + np.abs(y))
+
+
+def _log_sum_exp(call: Call) -> Computed:
+    x, (add, terms) = call.inputs[0], _adding(call)
+    top = np.nan_to_num(x.max(_axes(call), keepdims=True, initial=-np.inf), posinf=0, neginf=0)
+    powers = np.exp(x - top)
+    total = _summed(add, powers, terms, 1)
+    y = np.log(total.values[0]) + top.reshape(total.values[0].shape)
+    of_operands = add(np.where(powers > 0, powers * np.abs(x), 0)) / total.values[0]
+    computed = _of_sum(total, y, 1 / total.values[0], 1 + np.abs(y) + of_operands)
+    computed.peak = lambda: np.exp(y)  # in a kernel that does not take out the largest term first
+    return computed
+
+
+def _product(call: Call) -> Computed:
+    x, axes, keep = call.inputs[0], _axes(call), bool(call.get("keepdims", 1))
+    y, factors = np.asarray(x.prod(axes, keepdims=keep)), math.prod(x.shape[axis] for axis in axes)
+    return Computed(
+        [y],
+        lambda: 2 * math.sqrt(factors) * np.abs(y),
+        fp32_unit=IEEE_UNIT,
+        peak=lambda: np.maximum(np.abs(x), 1).prod(axes, keepdims=keep),
+    )
+
+
+def _lp_pool(call: Call) -> Computed:
+    x = call.inputs[0]
+    windows = Windows(call, x.shape[2:], call.get("kernel_shape"))
+    return lp_norm(lambda v: functools.reduce(np.add, windows.taps(v)), x, math.prod(windows.kernel), call.get("p", 2))
+
+
+def _columns_to_image(call: Call) -> Computed:
+    x, sizes, block = call.inputs[0], call.inputs[1].tolist(), call.inputs[2].tolist()
+    windows, area, taps = Windows(call, sizes, block), math.prod(sizes), math.prod(block)
+    places = np.stack(list(windows.taps(np.arange(area).reshape(1, 1, *sizes), area))).ravel()  # padding goes last
+
+    def add(columns: Array) -> Array:
+        planes = columns.reshape(len(x) * x.shape[1] // taps, places.size)
+        return np.stack([np.bincount(places, plane, area)[:area] for plane in planes]).reshape(len(x), -1, *sizes)
+
+    return _summed(add, x, taps, 1)
 
 
 def _average_pool(call: Call) -> Computed:
@@ -80,11 +176,28 @@ def _average_pool(call: Call) -> Computed:
 
 
 def _max_pool(call: Call) -> Computed:
-    if call.outputs > 1:
-        raise Unsupported
     x = call.inputs[0]
     windows = Windows(call, x.shape[2:], call.get("kernel_shape"))
-    return Computed([functools.reduce(np.maximum, windows.taps(x, -np.inf, -np.inf))])
+    y = functools.reduce(np.maximum, windows.taps(x, -np.inf, -np.inf))
+    if call.outputs == 1:
+        return Computed([y])
+    area = math.prod(x.shape[2:])
+    in_plane = np.arange(area).reshape(x.shape[2:], order="F" if call.get("storage_order") else "C")
+    indices = np.full(y.shape, -1)
+    for values, places in zip(windows.taps(x), windows.taps(in_plane[None, None], -1, -1), strict=True):
+        indices = np.where((indices < 0) & (values == y), places, indices)  # the first of equal ones
+    if (indices < 0).any():  # NaN, or a window of padding alone
+        raise Unsupported
+    return Computed([y, indices + np.arange(0, x.size, area).reshape(*x.shape[:2], *[1] * (x.ndim - 2))])
+
+
+def _hardmax(call: Call) -> Computed:
+    x = call.inputs[0]
+    axis = call.get("axis", -1 if call.opset >= 13 else 1) % x.ndim
+    rows = x if call.opset >= 13 else x.reshape(*x.shape[:axis], -1)
+    y = np.zeros(rows.shape)
+    np.put_along_axis(y, rows.argmax(axis, keepdims=True), 1, axis)
+    return Computed([y.reshape(x.shape)])
 
 
 def _softmax(call: Call) -> Computed:
@@ -117,7 +230,15 @@ def _softmax(call: Call) -> Computed:
 
 
 KERNELS: dict[str, Kernel] = {
-    **dict.fromkeys(("ReduceSum", "ReduceMean", "GlobalAveragePool"), _reduce),
+    **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare", "GlobalAveragePool"), _reduce),
+    **dict.fromkeys(("ReduceL2", "GlobalLpPool"), _reduce_norm),
+    "ReduceLogSum": _log_sum,
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceProd": _product,
+    "LpPool": _lp_pool,
+    "Col2Im": _columns_to_image,
+    "Hardmax": _hardmax,
+    "GlobalMaxPool": lambda call: Computed([call.inputs[0].max(_axes(call), keepdims=True)]),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     "AveragePool": _average_pool,
     "MaxPool": _max_pool,

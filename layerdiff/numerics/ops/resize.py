@@ -13,7 +13,8 @@ import numpy as np
 
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.base import IEEE_UNIT, Algorithm, Call, Computed, Unsupported
-from layerdiff.numerics.ops.interpolation import CUBIC_COEFFICIENT, filter_taps, furthest_move, near_tie, weight_sizes
+from layerdiff.numerics.ops.interpolation import CUBIC_COEFFICIENT, filter_taps, furthest_move, weight_sizes
+from layerdiff.numerics.ops.ties import near_tie
 
 # Of a position. A runtime may multiply by a rounded reciprocal of the rounded scale: four roundings with the offset.
 _POSITION_UNIT = 2.0**-22

@@ -8,7 +8,8 @@ import numpy as np
 
 from layerdiff.numerics.formats import FP32, Array
 from layerdiff.numerics.ops.base import IEEE_UNIT, Algorithm, Call, Computed, Unsupported
-from layerdiff.numerics.ops.interpolation import filter_taps, near_tie
+from layerdiff.numerics.ops.interpolation import filter_taps
+from layerdiff.numerics.ops.ties import near_tie
 
 _TIE_ROUNDINGS = 4  # of a box's furthest edge: its two edges, their distance, and a sample's place between them
 _MOST_SAMPLES = 1 << 16  # along one side; only a box far larger than any image has more
