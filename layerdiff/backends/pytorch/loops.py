@@ -43,7 +43,7 @@ class LoopTracer:
         self.ignored, self.recount = ignored, recount
         self._spans: dict[CodeType, list[_Span]] = {}
         self._serial = itertools.count()
-        self._turns: dict[int, dict[int, int]] = {}  # by frame and by where a loop starts: a number for its turn
+        self._turns: dict[int, dict[int, int]] = {}  # by frame and offset: when it was last reported
         self._calls: dict[int, tuple[int, str]] = {}  # by frame: a number for the call, and the module that made it
         self._runs: dict[tuple[str, str], dict[object, dict[int, list[str]]]] = {}
         self._patched: list[dict[str, Any]] = []
@@ -104,7 +104,8 @@ class LoopTracer:
         run: tuple[int, ...] = (call,)  # an inner loop runs anew in each turn of those around it
         for span in self._spans[frame.f_code]:
             if span.start <= frame.f_lasti <= span.end:
-                turn = self._turns[id(frame)].get(span.start, -1)
+                # Within one line, newer Pythons report a jump back where it leaves, and older ones where it lands.
+                turn = max(self._turns[id(frame)].get(offset, -1) for offset in (span.start, span.end))
                 runs = self._runs.setdefault((span.line, module), {})
                 runs.setdefault((span, run), {}).setdefault(turn, []).append(step.key)
                 run += (turn,)
