@@ -9,14 +9,44 @@ from onnx import helper
 
 from layerdiff.data.spec import Spec
 
+# ONNX has no schema for ONNX Runtime's operators. The results of these have the type of the operand at this position.
+_LIKE_OPERAND = {
+    **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "BiasSplitGelu"), 0),
+    **dict.fromkeys(("FusedConv", "FusedGemm", "FusedMatMul", "MatMulNBits"), 0),
+    **dict.fromkeys(("Attention", "MultiHeadAttention", "GroupQueryAttention", "RotaryEmbedding"), 0),
+    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), 0),
+    "SimplifiedLayerNormalization": 1,
+    "EmbedLayerNormalization": 2,
+    "GatherBlockQuantized": 2,
+}
+# But not these, by the position of the result: statistics, lengths, and caches that may be quantized.
+_OF_OTHER_TYPES = {
+    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "GroupQueryAttention"), (1, 2)),
+    **dict.fromkeys(("SimplifiedLayerNormalization", "EmbedLayerNormalization"), (1,)),
+}
+
 
 def complete_types(nodes: Iterable[onnx.NodeProto], opset: int, specs: dict[str, Spec]) -> None:
-    """Fill in `specs` for the results of these standard nodes, which come in graph order."""
+    """Fill in `specs` for the results of these nodes, which come in graph order."""
     for node in nodes:
+        is_contrib = node.domain == "com.microsoft" or (node.domain, node.op_type) == (
+            "",
+            "SimplifiedLayerNormalization",
+        )
+        if not is_contrib and node.domain not in ("", "ai.onnx"):
+            continue
         for position, name in enumerate(node.output):
-            is_open = name and specs[name].dtype is None and specs[name].tensor
-            if is_open and (dtype := _by_schema(node, position, opset, specs)) is not None:
-                specs[name] = Spec(name, dtype, None)
+            if name and specs[name].dtype is None and specs[name].tensor:
+                dtype = _by_table(node, position, specs) if is_contrib else _by_schema(node, position, opset, specs)
+                if dtype is not None:
+                    specs[name] = Spec(name, dtype, None)
+
+
+def _by_table(node: onnx.NodeProto, position: int, specs: Mapping[str, Spec]) -> np.dtype[Any] | None:
+    at = _LIKE_OPERAND.get(node.op_type, len(node.input))
+    if at >= len(node.input) or position in _OF_OTHER_TYPES.get(node.op_type, ()):
+        return None
+    return spec.dtype if (spec := specs.get(node.input[at])) else None
 
 
 def _by_schema(node: onnx.NodeProto, position: int, opset: int, specs: Mapping[str, Spec]) -> np.dtype[Any] | None:

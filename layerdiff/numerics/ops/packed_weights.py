@@ -1,6 +1,6 @@
 """ONNX Runtime's operators on weights that are quantized in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -54,8 +54,8 @@ class _Product:
             name = f"activations in {fmt.name.upper()}"
             yield Algorithm(name, lambda u: self._zero_points_apart(max(u, fmt.unit)), coarse=True)
         if level == _INT8_LEVEL:
-            yield Algorithm("activations in INT8 blocks", lambda u: self._in_steps(u, self._block_steps()), coarse=True)
-            yield Algorithm("activations in INT8 rows", lambda u: self._in_steps(u, self._row_steps()), coarse=True)
+            yield self._in_int8("blocks", self._block_steps)
+            yield self._in_int8("rows", self._row_steps)
 
     def _zero_points_apart(self, u: float) -> Array:
         """Kernels multiply the codes as they are, and take off zero point times scale, which is rounded on its own."""
@@ -72,9 +72,14 @@ class _Product:
         """On ARM, KleidiAI's kernels give each row one scale and one zero point."""
         return (self.a.max(-1, keepdims=True, initial=0) - self.a.min(-1, keepdims=True, initial=0)) / 255
 
-    def _in_steps(self, u: float, steps: Array) -> Array:
-        errors = np.minimum(_OF_A_STEP * steps, 2 * np.abs(self.a))  # a value under half a step loses only itself
-        return self._zero_points_apart(u) + np.sqrt(errors**2 @ (self.weights**2).T)
+    def _in_int8(self, parts: str, steps: Callable[[], Array]) -> Algorithm:
+        """It may lean: like rows are rounded alike, and trained columns have much in common."""
+
+        def allowance(u: float) -> Array:
+            errors = np.minimum(_OF_A_STEP * steps(), 2 * np.abs(self.a))  # under half a step, a value loses itself
+            return self._zero_points_apart(u) + np.sqrt(errors**2 @ (self.weights**2).T)
+
+        return Algorithm(f"activations in INT8 {parts}", allowance, leans=1.0, coarse=True)
 
 
 def matmul(call: Call) -> Computed:
