@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 from benchmarks.graphs import Builder
 from layerdiff.data.decode import json_documents
+from layerdiff.graph.model import graphs
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -123,3 +125,13 @@ def faulty_run(cli, *more, name="act"):
     Path("in.json").write_text(json.dumps([{"x": x.tolist()} for x in (feeds["x"], 2 * feeds["x"][:2])]))
     other = saved(changed(model, name, "Softsign"), "other.onnx")
     return cli("run", saved(model), "--inputs", "in.json", "--candidate", "ort", "--candidate-model", other, *more)
+
+
+def parsed(text, opset=18, functions="", **weights):
+    """From ONNX's text form, as `(float[2] x) => (float[2] y) {y = Neg(x)}`. A node is named after its result."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]> g {text} {functions}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    for holder in (*graphs(model.graph), *model.functions):
+        for node in holder.node:
+            node.name = f"{node.output[0]}_node"
+    return model

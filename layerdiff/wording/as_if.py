@@ -98,7 +98,7 @@ def _done_to_it(change: changes.OfOneTensor) -> str:
     assert isinstance(change, changes.PartLeftOut)
     span = str(change.start) if change.stop - change.start == 1 else f"{change.start} to {change.stop - 1}"
     if change.position is None:
-        return f"left at zero at {span} of axis {change.axis}"
+        return f"zero at index {span} of axis {change.axis}"
     return f"with {plural('term', change.stop - change.start)} {span} of axis {change.axis} left out"
 
 
