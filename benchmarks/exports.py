@@ -87,8 +87,8 @@ def exported(make, dynamo):
     return module.eval(), export(module, example, dynamo), {"x": example.numpy()}
 
 
-def trial(seed):
-    """The node that was changed, and the findings."""
+def trial(seed, **options):
+    """The node that was changed, and the report."""
     module, model, feeds = exported((resnet18, transformer)[seed % 2], seed % 4 > 1)
     random, right = np.random.default_rng(seed), every_tensor(model, feeds)
     while True:
@@ -100,8 +100,8 @@ def trial(seed):
             continue
         name = site.node.output[0]
         if not np.allclose(every_tensor(site.model, feeds)[name], right[name], rtol=1e-4):
-            report = compare(site.model, feeds, candidate="ort", reference=module)
-            return site.node.name, [(finding.cause, finding.nodes) for finding in report.findings]
+            report = compare(site.model, feeds, candidate="ort", reference=module, **options)
+            return site.node.name, report
 
 
 if __name__ == "__main__":
@@ -109,6 +109,13 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=2000)
     parser.add_argument("--trials", type=int, default=20)
     arguments = parser.parse_args()
-    results = {seed: trial(seed) for seed in range(arguments.seed, arguments.seed + arguments.trials)}
-    missed = {seed: result for seed, result in results.items() if result[1] != [("export", [result[0]])]}
-    print(f"named alone in {len(results) - len(missed)} of {len(results)}", *missed.items(), sep="\n")
+    named = explained = patched = 0
+    for seed in range(arguments.seed, arguments.seed + arguments.trials):
+        with tempfile.TemporaryDirectory() as folder:
+            node, report = trial(seed, workaround=(target := Path(folder, "patched.onnx")))
+            patched += target.exists()
+        findings = [(finding.cause, finding.nodes) for finding in report.findings]
+        named += findings == [("export", [node])]
+        explained += any(finding.as_if for finding in report.findings)
+        print(seed, node, findings, [finding.as_if for finding in report.findings], flush=True)
+    print(f"of {arguments.trials}: {named} named alone, {explained} with an as_if, {patched} patched")

@@ -12,7 +12,9 @@ from layerdiff.cli import polygraphy, shared
 @shared.comparing
 @click.option("--repro", metavar="DIR", help="Write the smallest failing model here, with a bug report.")
 @click.option(
-    "--workaround", metavar="FILE", help="Where a model cured by marking goes. Default: MODEL.workaround.onnx, here."
+    "--workaround",
+    metavar="FILE",
+    help="Where a model goes that a patch or marking cures. Default: MODEL.workaround.onnx.",
 )
 @shared.max_builds
 def command(model: str | None, run: str | None, **values: Any) -> int:

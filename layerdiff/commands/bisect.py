@@ -5,6 +5,7 @@ from pathlib import Path
 
 from layerdiff.backends.capabilities import EngineBuilder
 from layerdiff.commands.run import diagnose_failure
+from layerdiff.commands.workaround import write_patched
 from layerdiff.core.errors import Failure, RunFailure
 from layerdiff.core.report import Report, Reproducer
 from layerdiff.core.vocabulary import Verdict
@@ -39,7 +40,7 @@ def bisect(session: Session) -> tuple[Report, Evidence]:
         narrowing = Narrowing(evidence, diagnose_failure(evidence, failure))
     for stop in stops:
         narrowing.note(stop)
-    report = report_of("bisect", session, narrowing.diagnosis)
+    report = report_of("bisect", session, write_patched(session, narrowing.diagnosis, only_use=False))
     report.reproducer = written
     return report, narrowing.evidence
 

@@ -1,5 +1,6 @@
 """`layerdiff run`: observe both sides, measure, conclude."""
 
+from layerdiff.commands.workaround import write_patched
 from layerdiff.core.errors import Failure, RunFailure
 from layerdiff.core.report import Report
 from layerdiff.core.vocabulary import Verdict
@@ -20,7 +21,7 @@ def run(session: Session) -> tuple[Report, Evidence]:
     collector = Collector(session)
     try:
         evidence = collector.gather()
-        diagnosis = diagnose(evidence)
+        diagnosis = write_patched(session, diagnose(evidence), only_use=True)
     except RunFailure as failure:
         evidence = collector.evidence()
         diagnosis = diagnose_failure(evidence, failure)

@@ -2,9 +2,12 @@
 
 from layerdiff.core.text import count, dims, figure, listing, quoted
 from layerdiff.data.capture import Instability
+from layerdiff.diagnosis.patch import NoPatch
 from layerdiff.diagnosis.rules import export as facts
 from layerdiff.diagnosis.rules import export_causes as causes
 from layerdiff.diagnosis.rules.export_loops import OtherCount
+from layerdiff.judge.as_if.search import AsIf
+from layerdiff.wording import as_if
 from layerdiff.wording.phrases import because, cost, joined, same_cause_in, stretch_of
 from layerdiff.wording.say import Words, explain, say
 
@@ -30,7 +33,22 @@ def _differs(finding: facts.ExportDiffers) -> Words:
     source = f" ({finding.source})" if finding.source else ""
     what = f"{stretch_of(finding.stretch)} does not compute what {module} did{source}: {_size(finding)}."
     cause = _cause(finding.why)
-    return Words(joined(what, cause.message, same_cause_in(finding.also_in), cost(finding.impact)), cause.advice)
+    change = as_if.sentence("The module computes", finding.as_if) if isinstance(finding.as_if, AsIf) else None
+    message = joined(what, cause.message, change, same_cause_in(finding.also_in), cost(finding.impact))
+    return Words(message, _advice(finding, cause.advice))
+
+
+def _advice(finding: facts.ExportDiffers, of_cause: str) -> str:
+    if not isinstance(finding.as_if, AsIf):
+        return of_cause
+    lasting = of_cause
+    if type(finding.why) is causes.ExportCause:  # to export again would give the same file
+        lasting = "To cure it at the source, write that line with other operators, or try the other exporter."
+    if finding.patch is None:
+        return f"Give the file {say(finding.as_if)}. {lasting}"
+    where = f"{finding.patch.path} is that model" if finding.patch.path else "`--workaround FILE` writes that model"
+    agrees = f"With that change the file agrees with the module to {figure(finding.patch.error)} on these inputs"
+    return f"{agrees}; {where}. {lasting}"
 
 
 def _size(finding: facts.ExportDiffers) -> str:
@@ -149,6 +167,14 @@ def _length(fact: causes.OtherLength) -> str:
 @say.register
 def _value(fact: causes.OtherValue) -> str:
     return f"its {fact.parameter.replace('_', ' ')} is {fact.ours:.6g}, where PyTorch's is {fact.theirs:.6g}"
+
+
+@say.register
+def _no_patch(fact: NoPatch) -> str:
+    return (
+        f"{fact.path} was not written: that takes findings of the export which one change each cures. "
+        "`layerdiff bisect` also writes a model that marking cures."
+    )
 
 
 @say.register

@@ -7,7 +7,7 @@ from layerdiff.diagnosis.rules.faults import Artifacts, DeadFault, Deviation, Em
 from layerdiff.diagnosis.rules.inputs import OtherInputs
 from layerdiff.diagnosis.why import Within
 from layerdiff.judge.as_if.search import AsIf
-from layerdiff.wording import as_if, conventions, unjudged  # noqa: F401
+from layerdiff.wording import as_if
 from layerdiff.wording.phrases import OR_OTHER_INPUTS, because, cost, joined, same_cause_in, stretch_of
 from layerdiff.wording.places import place_of
 from layerdiff.wording.say import Words, explain, say

@@ -11,6 +11,7 @@ from layerdiff.wording import (  # noqa: F401
     bisect,
     caveats,
     choices,
+    conventions,
     export,
     faults,
     hidden,
@@ -20,6 +21,7 @@ from layerdiff.wording import (  # noqa: F401
     quantization,
     ranges,
     summary,
+    unjudged,
 )
 from layerdiff.wording.say import explain, say
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from layerdiff import compare
-from tests.support import saved
+from tests.support import changed, findings, saved
 
 torch = pytest.importorskip("torch")
 exports = pytest.importorskip("benchmarks.exports")
@@ -47,8 +47,8 @@ def test_a_faithful_export_is_paired_and_sound(make, dynamo):
 
 @pytest.mark.parametrize("seed", [*range(6), 1001, 1007])
 def test_a_change_after_export_is_the_one_finding(seed):
-    node, findings = exports.trial(seed)
-    assert findings == [("export", [node])]
+    node, report = exports.trial(seed)
+    assert findings(report) == [("export", [node])] and report.findings[0].as_if
 
 
 def net(*middle):
@@ -186,3 +186,25 @@ def test_a_network_from_torch_ao():
         against(module, model, x).exit_code == against(module, model, x, candidate="ort", max_error=0.3).exit_code == 0
     )
     assert "training mode" in only_finding(against(module.apply(ao.enable_observer).train(), model, 3 * x)).message
+
+
+def test_a_patched_export_is_verified_and_written():
+    module, x = net(nn.LeakyReLU(0.1), nn.Linear(16, 16), nn.Linear(16, 16), nn.Softmax(-1))
+    model = exports.export(module, x, False)
+    leaky, softmax = (next(n.name for n in model.graph.node if n.op_type == op) for op in ("LeakyRelu", "Softmax"))
+    wrong = changed(changed(model, leaky, alpha=0.3), softmax, axis=0)
+    report = against(module, wrong, x, 2 * x, workaround="patched.onnx")
+    assert [(each.nodes, each.as_if) for each in report.findings] == [([leaky], "alpha=0.1"), ([softmax], "axis=1")]
+    assert all("patched.onnx is that model" in each.advice for each in report.findings)
+    assert against(module, "patched.onnx", torch.randn(6, 8)).verdict == "match"
+
+
+def test_no_patch_is_written_that_cures_only_a_part():
+    module, x = net(nn.LeakyReLU(0.1))
+    model = exports.export(module, x, False)
+    wrong = changed(model, next(node.name for node in model.graph.node if node.op_type == "LeakyRelu"), alpha=0.3)
+    with torch.no_grad():
+        module[-1].weight.normal_()
+    report = against(module, wrong, x, workaround="patched.onnx")
+    assert [each.as_if for each in report.findings] == ["alpha=0.1", None] and not Path("patched.onnx").exists()
+    assert "patched.onnx was not written" in report.notes[-1]

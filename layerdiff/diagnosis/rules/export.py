@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Pairing
@@ -10,6 +10,7 @@ from layerdiff.core.vocabulary import Cause, Role
 from layerdiff.data.capture import Instability, Paired
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.patch import Patch, patch
 from layerdiff.diagnosis.rules import export_causes as causes
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.rules.export_loops import Unrolled, find_unrolled
@@ -17,6 +18,8 @@ from layerdiff.diagnosis.tables import paired_modules
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect
 from layerdiff.graph.model import Node
 from layerdiff.graph.origin import module_of, source_of
+from layerdiff.judge.as_if.changes import OfOneTensor
+from layerdiff.judge.as_if.search import AsIf, Search
 from layerdiff.judge.judgement import Reason, Status
 
 _ANOTHER_CHECKPOINT = 3  # nodes with other weights; from here on they have one cause
@@ -36,6 +39,7 @@ class ExportDiffers(FindingFact):
     steps: float | None  # for a quantized result
     why: causes.ExportCause
     also_in: Sequence[str]
+    patch: Patch | None = None  # that cures it, with all other findings of the export
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +109,13 @@ def find_export_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     found = {name: causes.diagnose(side, paired, name) for name in faulty if name not in of_loops}
     groups = _grouped(found)
     effects = evidence.weigher.own_errors(side, [names[0] for names in groups if len(names) == 1][:MOST_WEIGHED])
-    findings = [_finding(evidence, paired, names, found[names[0]], effects.get(names[0])) for names in groups]
+    search = Search()
+    changes = [search.find(side, names[0]) if _may_be_one_change(names, found[names[0]]) else None for names in groups]
+    patched = None if loops else patch(evidence, changes)
+    findings = [
+        replace(_finding(evidence, paired, names, found[names[0]], effects.get(names[0]), as_if), patch=patched)
+        for names, as_if in zip(groups, changes, strict=True)
+    ]
     accounted = {name for each in (*loops, *findings) for name in accounted_by(evidence, each, each.own_tensors)}
     notes = [
         ModulesPaired(paired_modules(paired)),
@@ -118,6 +128,12 @@ def find_export_faults(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     differs = any(tally.outside for tally in evidence.outputs.values())
     doubts = [ExportUnjudged(side.node(name), side.judgements[name].reason) for name in unjudged[:1] if differs]
     return Conclusions(findings=[*loops, *findings], notes=notes, doubts=doubts, accounted=accounted)
+
+
+def _may_be_one_change(names: Sequence[str], cause: causes.ExportCause) -> bool:
+    """Behind a frozen branch or size, a change that fits these inputs would be wrong for the next."""
+    is_local = type(cause) in (causes.ExportCause, causes.OtherWeights, causes.ReorderedWeights)
+    return is_local and len(names) == 1
 
 
 def _loop_findings(evidence: Evidence, paired: Paired) -> list[LoopUnrolled]:
@@ -169,14 +185,22 @@ def _grouped(found: Mapping[str, causes.ExportCause]) -> list[list[str]]:
 
 
 def _finding(
-    evidence: Evidence, paired: Paired, names: Sequence[str], cause: causes.ExportCause, effect: Effect | None
+    evidence: Evidence,
+    paired: Paired,
+    names: Sequence[str],
+    cause: causes.ExportCause,
+    effect: Effect | None,
+    as_if: AsIf | None,
 ) -> ExportDiffers:
     side, name = evidence.reference, names[0]
     stretch, judgement = side.stretches[name], side.judgements[name]
     span = [step for step in paired.span(name) if step.op != "output"] or paired.span(name)
     # A Conv with a folded batch norm is the Conv's module, though its values are the norm's.
     step = cause.step or next((step for step in span if step.weights), span[-1])
-    blamed = [cause.node] if cause.node else stretch.working
+    changed = [node for node in stretch.working if as_if and node is as_if.change.node]
+    # A factor or a layout may as well belong to a neighbour, so it does not narrow the stretch down.
+    narrows = changed and as_if and not isinstance(as_if.change, OfOneTensor)
+    blamed = [cause.node] if cause.node else changed if narrows else stretch.working
     impact = evidence.impact(effect, judgement.sample)
     return ExportDiffers(
         nodes=[node.name for node in blamed],
@@ -192,6 +216,7 @@ def _finding(
         own_error=judgement.own_error,
         steps=judgement.steps,
         why=cause,
+        as_if=as_if and replace(as_if, among_several=blamed != changed),
         also_in=[side.node(each).name for each in names[1:]],
     )
 

@@ -64,6 +64,7 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
         yield leftover.find_leftover
         yield truncation.explain_truncation
         yield amplified.find_amplified
+    yield unjudged.tell_of_unverified
     yield unjudged.find_missing_outputs
     yield non_finite.find_non_finite
     yield widened.tell_what_a_gpu_does
@@ -89,6 +90,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         outputs=tables.outputs(evidence, suggest_for=within_limit if suggesting else ()),
         first_divergence=tables.first_divergence(layers),
         unjudged=found.unjudged,
+        unverified=unjudged.unverified_nodes(evidence),
         unobserved=[name for name in side.model.tensors if name not in side.judgements] if evidence.complete else (),
         emulated=tables.emulated_costs(evidence),
         stages=evidence.stages,

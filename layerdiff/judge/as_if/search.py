@@ -33,7 +33,7 @@ _MOST_ALIKE = 64  # tensors that the wrong one is compared with; a deep model ha
 _FIT_ROUNDS = 8
 _PROMISING = 0.5  # of the squared error is left, as the first step of a fit predicts it; else it is not followed
 _SAME_FIT = 1.1  # times the error of the best fit, which a rounder number may leave
-_WORK_OF_A_RUN = 2e9  # see `Trials.work`; some ten seconds
+_WORK_OF_A_RUN = 1e9  # see `Trials.work`; a few seconds
 _LEAST_TRIALS = 120  # for a short stretch, however large: about all the guesses for a Conv
 _MOST_GIVEN_THE_LEAST = 4  # findings
 
