@@ -40,6 +40,7 @@ class Keywords(TypedDict, total=False):
     max_shapes: Shapes
     workspace: int | str | None
     plugins: Sequence[File]
+    ops: File | Sequence[File]
     calibration_cache: File | None
     timeout: float
     memory: int | str | None

@@ -35,6 +35,10 @@ class Oracle(Loader, ABC):
     def evaluate(self, proto: onnx.ModelProto, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """A small graph on values in memory."""
 
+    @abstractmethod
+    def lacks(self, alone: onnx.ModelProto) -> bool:
+        """Whether it has no kernel for this graph's one node. To refuse it for another reason is not to lack it."""
+
 
 @dataclass(frozen=True)
 class Optimization:

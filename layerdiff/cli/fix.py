@@ -19,6 +19,7 @@ from layerdiff.cli import shared
 @click.option("--candidate-model", metavar="FILE", help="With int8: MODEL's quantized form.")
 @shared.limits
 @shared.building
+@shared.ops
 @shared.memory
 @shared.max_builds
 @shared.reporting

@@ -45,7 +45,7 @@ inputs = together(
     ),
     shapes,
     click.option("--samples", "--iterations", "samples", type=int, help="How many random samples. Default: 1."),
-    click.option("--seed", type=int, help="Seed of the random inputs. Default: 0."),
+    click.option("--seed", type=int, help="Seed of random inputs and operators. Default: 0."),
 )
 limits = together(
     click.option("--atol", type=float, help="An element passes within max(atol, rtol * |reference|)."),
@@ -70,6 +70,12 @@ building = together(
     click.option("--workspace", metavar="SIZE", help="TensorRT's workspace, as 2G."),
     click.option("--plugins", metavar="FILE", multiple=True, help="A TensorRT plugin library; repeatable."),
     click.option("--timeout", type=float, metavar="SECONDS", help="Limit of one build and run. Default: 1800."),
+)
+ops = click.option(
+    "--ops",
+    metavar="FILE",
+    multiple=True,
+    help="Custom operators: a .py file with a function for each, or a library for ONNX Runtime; repeatable.",
 )
 capability = click.option("--capability", metavar="X.Y", help="Say which precisions this compute capability runs fast.")
 saved_run = click.option("--run", metavar="DIR", help="A run that --save wrote. Default: the last one here.")
@@ -98,6 +104,7 @@ comparing = together(
     limits,
     click.option("--allow", metavar="NODE", multiple=True, help="Accept a known finding at this node; repeatable."),
     building,
+    ops,
     memory,
     reporting,
     click.option("--html", metavar="FILE", help="Write the report as a page."),

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from layerdiff.backends import registry
-from layerdiff.backends.base import Request
 from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, Measures
 from layerdiff.backends.tensorrt.commands import pinning_commands
 from layerdiff.core.answers import FixReport
@@ -93,7 +92,8 @@ def _attempt(session: Session, report: FixReport, target: Path, held_back: int) 
 
     model = search.make(kept)
     results, built = _build_again(session, model)
-    reference = session.reference.runtime.run(Request(session.model, session.inputs))
+    reference = Observer(session, session.reference).run_plain()
+    assert reference is not None, "the reference is live"
     whole = score(session, results, reference, session.samples)
     held = score(session, results, reference, session.samples[searched:]) if held_back else None
     if held and not (held.meets and whole.meets):
@@ -133,7 +133,7 @@ def _build_again(session: Session, model: Model) -> tuple[Store, EngineFacts | N
     runtime = session.candidate.runtime
     if not isinstance(runtime, EngineBuilder):
         return session.build(model=model), None
-    run = runtime.run_measured(session.next_build(model=model), Measures(layers=True, latency=True))
+    run = engine.measured(session, runtime, model, Measures(layers=True, latency=True))
     return run.outputs, run.facts
 
 

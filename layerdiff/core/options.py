@@ -38,6 +38,7 @@ class Options:
     max_shapes: Shapes = field(default_factory=dict)
     workspace: int | None = None
     plugins: Sequence[str] = ()
+    ops: Sequence[str] = ()
     calibration_cache: str | None = None
     timeout: float = 1800.0
     memory: int | None = None
@@ -61,6 +62,7 @@ class Options:
             "memory": parse_size(self.memory, "--memory"),
             "allow": _strings(self.allow),
             "plugins": _strings(self.plugins),
+            "ops": _strings(self.ops),
         }
         for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
             parsed[name] = parse_shapes(getattr(self, name), _flag(name))
@@ -72,7 +74,12 @@ class Options:
         """The options that may name a file to read."""
         module = self.reference.rpartition(":")[0] if isinstance(self.reference, str) else None
         sides = (self.candidate, self.reference, module, self.candidate_model, self.candidate_plain)
-        return [*sides, self.calibration_cache, *self.plugins]
+        return [*sides, self.calibration_cache, *self.plugins, *self.ops]
+
+    @property
+    def op_libraries(self) -> list[str]:
+        """The --ops files that are for ONNX Runtime. The others are Python."""
+        return [each for each in self.ops if Path(each).suffix != ".py"]
 
     @property
     def tolerance_given(self) -> bool:

@@ -13,10 +13,12 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.graph.cut import cut, cut_for_values, declare_tensor, sources
+from layerdiff.graph.draws import ignores_values
 from layerdiff.graph.inject import Change, Injectable
 from layerdiff.graph.mark import likely_type
 from layerdiff.graph.model import Model
 from layerdiff.judge.evaluate import CannotReplay
+from layerdiff.judge.judgement import Reason, Why
 from layerdiff.judge.trace import JudgedTrace
 from layerdiff.numerics.formats import Array, is_unquantized_float, widen
 from layerdiff.numerics.stats import Tally, gap, ratio
@@ -141,7 +143,7 @@ class Weigher:
                 return {}
             part, inputs = downstream
             results = self.session.experiment(part, self.session.store(inputs))
-        except (RunFailure, KeyError):
+        except (RunFailure, CannotReplay, KeyError):
             return None
         return {name: results.get(name) for name in part.outputs}
 
@@ -170,8 +172,10 @@ class Weigher:
         ]
         # A node is replaced whole: TopK's values with its indices.
         given = list(dict.fromkeys(each for name in (*decisions, *whole) for each in side.stretches[name].targets))
-        nodes = model.behind([name for name in model.outputs if name not in given], given.__contains__)
         holders = {name: side.stretches[name].store for name in given}
+        holders |= self._lent  # they hold the side's errors above them already
+        given = list(holders)
+        nodes = model.behind([name for name in model.outputs if name not in given], given.__contains__)
         holders |= {name: session.inputs for name in (*sources(model, nodes), *model.outputs) if name in session.inputs}
         types = {name: model.specs[name].dtype or holder.get(name).dtype for name, holder in holders.items()}
         declared = [declare_tensor(name, types[name], holder.common_shape(name)) for name, holder in holders.items()]
@@ -192,6 +196,11 @@ class Weigher:
             return None
         return results.extended({name: holder for name, holder in holders.items() if name in model.outputs})
 
+    @property
+    def _lent(self) -> dict[str, Store]:
+        lent = self.session.lent
+        return {} if lent is None else dict.fromkeys(lent.names, lent)
+
     def _shift(self, name: str, sample: int, changed: Array, unchanged: Array) -> Shift:
         shift = Shift(*self.session.options.tolerance)
         shift.add(changed, unchanged)
@@ -209,19 +218,25 @@ class Weigher:
         """The part of the model that these tensors affect, and the values at its edge. None if it has no output."""
         session, model = self.session, self.session.model
         reached = model.reach(tensors)
-        outputs = [name for name in model.outputs if name in reached]
+        lent = self._lent
+        for node in (model.producer[name] for name in lent):
+            if node.index in model.live and not reached.isdisjoint(node.reads) and not ignores_values(node):
+                raise CannotReplay(Reason(Why.NO_EVALUATOR))  # nothing says what it makes of other operands
+        outputs = [name for name in model.outputs if name in reached and (name in given or name not in lent)]
         if not outputs:
             return None
         resumable = session.reference.traits.oracle_can_resume
 
         def known(name: str) -> bool:
-            return name in given or (resumable and name in self.reference and name not in reached)
+            return name in given or name in lent or (resumable and name in self.reference and name not in reached)
 
         nodes = model.behind([name for name in outputs if name not in given], known)
         values = {}
         for name in (*sources(model, nodes), *(name for name in outputs if name in given)):
             if name in given:
                 values[name] = given[name]
+            elif name in lent:
+                values[name] = lent[name].get(name, sample)
             elif known(name):
                 values[name] = self.reference.get(name, sample)
             elif name in session.inputs:

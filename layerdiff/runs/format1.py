@@ -40,6 +40,7 @@ _ARGUMENTS = {
     "max_shapes": "max_shapes",
     "workspace": "workspace",
     "plugins": "plugins",
+    "ops": "ops",
     "calibration_cache": "calibration_cache",
     "timeout": "timeout",
     "memory": "memory",

@@ -41,7 +41,7 @@ class Origin:
 
     def with_paths(self, change: Callable[[str], str]) -> "Origin":
         def changed(name: str, value: Any) -> Any:
-            if name == "plugins":
+            if name in ("plugins", "ops"):
                 return [change(each) for each in value]
             if name not in _PATHS or (name in _SIDES and registry.is_name(value)):
                 return value

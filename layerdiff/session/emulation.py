@@ -1,9 +1,11 @@
 """The model's outputs under honest rounding, to set beside what a side gave."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 import numpy as np
 
+from layerdiff.backends.base import Request
 from layerdiff.core.errors import InputError, RunFailure
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store
@@ -34,18 +36,20 @@ class Emulations:
         session = self._session
         if precision is Precision.FP32 or session.quantized:
             return None
-        return self._run(precision, lambda: emulated(session.model, precision, session.scratch.new("retyped")))
+        return self._run(
+            precision, session.model, lambda model: emulated(model, precision, session.scratch.new("retyped"))
+        )
 
     def truncating(self, factors: frozenset[Factor]) -> Store | None:
         """TF32, with these factors truncated and the others rounded."""
         session = self._session
         if session.quantized or narrow_formats(session.model):
             return None
-        return self._run(factors, lambda: round_products(session.model, factors))
+        return self._run(factors, session.model, lambda model: round_products(model, factors))
 
     def as_typed(self) -> Store | None:
         """The candidate's own model, with each 16-bit result really rounded."""
-        return self._run(None, lambda: round_for_real(self._session.candidate.model))
+        return self._run(None, self._session.candidate.model, round_for_real)
 
     def in_float64(self, output: str) -> Store | None:
         """This one output, replayed from the inputs. It shows what FP32 costs the reference."""
@@ -62,10 +66,16 @@ class Emulations:
                 self._outputs[key] = None
         return self._outputs[key]
 
-    def _run(self, key: Hashable, make: Callable[[], Model]) -> Store | None:
+    def _run(self, key: Hashable, model: Model, convert: Callable[[Model], Model]) -> Store | None:
+        """Each piece is converted by itself, since the types behind a plugin are known only once it has run."""
+        session = self._session
+
+        def run(request: Request) -> Store:
+            return session.workspace.oracle.run(replace(request, model=convert(request.model)))
+
         if key not in self._outputs:
             try:
-                self._outputs[key] = self._session.experiment(make(), self._session.inputs)
+                self._outputs[key] = session.run_on(session.workspace.oracle, Request(model, session.inputs), run)
             except (RunFailure, InputError):
                 self._outputs[key] = None
         return self._outputs[key]

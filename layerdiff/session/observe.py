@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from layerdiff.backends.base import Framework, Recording, Request
 from layerdiff.core.errors import Failure, RunFailure
+from layerdiff.core.text import near_miss
 from layerdiff.core.vocabulary import Role
 from layerdiff.data.capture import Paired
 from layerdiff.data.store import Store
@@ -14,8 +15,9 @@ from layerdiff.graph.mark import mark
 from layerdiff.graph.model import Model
 from layerdiff.numerics.formats import Array
 from layerdiff.session import pairing
+from layerdiff.session.functions import in_own_type
 from layerdiff.session.room import batches
-from layerdiff.session.session import Session, SideSetup
+from layerdiff.session.session import Loan, Session, SideSetup
 
 _MOST_SPLITS = 48  # each costs a build; this isolates some four unmarkable tensors among thousands
 
@@ -30,6 +32,7 @@ class Observation:
     refused: Sequence[str]  # tensors that would not build as outputs
     pieced: bool  # the trace was made piece by piece, each on the results of those before
     paired: Paired | None  # of a framework's module: which of its steps the tensors are
+    borrowed: Sequence[str] = ()  # tensors that it did not compute, but took from the other side
 
 
 class Observer:
@@ -48,7 +51,10 @@ class Observer:
         for name in outputs:
             if name in owners:
                 shipped.add(owners[name], [name])
-        return Observation(Trace(owners), self._plain, shipped, tuple(self._refused), self._pieced, self._paired)
+        loan = self.session.workspace.loans.get(self.session.inputs)
+        borrowed = loan.results.names if loan and loan.lender.role is not self.side.role else []
+        refused = tuple(self._refused)
+        return Observation(Trace(owners), self._plain, shipped, refused, self._pieced, self._paired, borrowed)
 
     def run_plain(self) -> Store | None:
         """The unmarked model's outputs. A recording has them only if it was made without marks."""
@@ -57,12 +63,20 @@ class Observer:
             try:
                 self._plain = self._run(())
             except RunFailure as error:
-                message = f"The {side.role} could not run {side.model.label}. {error}"
+                message = f"The {side.role} could not run {side.model.label}. {error}{self._way_around()}"
                 raise RunFailure(message, error.kind, error.words) from None
         elif self._plain is None and isinstance(side.source, Recording):
             shipped = (store for store in self._trace.stores if side.source.is_as_shipped(side.model, store))
             self._plain = next(shipped, None)
         return self._plain
+
+    def _way_around(self) -> str:
+        stand_ins, model = self.session.stand_ins, self.side.model
+        lacking = [node.op for node in stand_ins.opaque(model) if node in stand_ins.custom_operators(model, node)]
+        if not lacking or self.side.role is Role.REFERENCE or not self.side.traits.oracle_kernels:
+            return ""
+        hint = near_miss(lacking[0], stand_ins.offered)
+        return f"\nIt has no {lacking[0]}. If that is a plugin, give a Python function of that name with --ops.{hint}"
 
     def fill_in_outputs(self) -> None:
         """Outputs that no marked run gave, such as an input that is handed through, come from the plain one."""
@@ -72,6 +86,16 @@ class Observer:
 
     def observe(self, tensors: Sequence[str] | None = None) -> None:
         """Add these tensors, or all, to the trace."""
+        loan = _loan(self.session)
+        if loan is None or loan.lender.role is not self.side.role or loan.lender.model is not self.side.model:
+            self._observe(tensors)
+            return
+        # The other side went on from this very run, and another need not give the same results.
+        for name in loan.trace.owners if tensors is None else filter(loan.trace.__contains__, tensors):
+            self._trace.add(loan.trace.owners[name], [name])
+        self._refused, self._pieced = list(loan.refused), loan.pieced
+
+    def _observe(self, tensors: Sequence[str] | None) -> None:
         source, model = self.side.source, self.side.model
         if isinstance(source, Framework):
             self._plain, self._paired = pairing.observe_module(self.session, source)
@@ -83,9 +107,14 @@ class Observer:
             self._observe_live(tensors)
 
     def _run(self, marks: Sequence[str], model: Model | None = None, inputs: Store | None = None) -> Store:
-        if self.side.role is Role.CANDIDATE:
-            return self.session.build(marks, model, inputs)
-        return self.side.runtime.run(Request(model or self.side.model, inputs or self.session.inputs, marks))
+        session, side = self.session, self.side
+        if _lender(session) is not side:
+            _loan(session)
+        if side.role is Role.CANDIDATE:
+            request = session.next_build(marks, model, inputs)
+        else:
+            request = Request(model or side.model, inputs or session.inputs, marks)
+        return session.run_on(side.runtime, request, own_samples=True)
 
     def _observe_live(self, tensors: Sequence[str] | None) -> None:
         model, everything = self.side.model, wanted(self.session, self.side)
@@ -144,6 +173,46 @@ class Observer:
         finally:
             session.scratch.discard(inputs.folder)
         return store.extended(earlier)
+
+
+def _lender(session: Session) -> SideSetup | None:
+    """The side whose results the other has to take: for noise that it drew elsewhere, or for its plugins."""
+    candidate, reference, stand_ins = session.candidate, session.reference, session.stand_ins
+    if session.reference_lacks_operators and stand_ins.opaque(session.model):
+        return candidate
+    for side, other in ((candidate, reference), (reference, candidate)):
+        if stand_ins.random and isinstance(side.source, Recording) and other.live:
+            return side
+    return None
+
+
+def _loan(session: Session) -> Loan | None:
+    """The lender is observed once, by whichever side needs that first."""
+    lender, loans = _lender(session), session.workspace.loans
+    if lender is None:
+        return None
+    with session.workspace.lending:
+        if session.inputs not in loans:
+            observer = Observer(session.with_budget(None), lender)
+            observer._observe(None)
+            seen = observer.result()
+            results = _results_to_lend(session, lender, seen.trace)
+            loans[session.inputs] = Loan(lender, results, seen.trace, seen.refused, seen.pieced)
+        return loans[session.inputs]
+
+
+def _results_to_lend(session: Session, lender: SideSetup, trace: Trace) -> Store:
+    model, stand_ins = session.model, session.stand_ins
+    recorded = set(trace.owners).difference(lender.misleading)
+    names = [name for node in stand_ins.opaque(model) for name in node.writes] if lender is session.candidate else []
+    for node in [] if stand_ins.same_noise else stand_ins.random:
+        used = [name for name in node.writes if name in model.consumers or name in model.outputs]
+        if recorded.issuperset(used):  # a Dropout's result and its mask must be of one draw
+            names += node.writes
+    names = [name for name in names if name in recorded and model.specs[name].tensor]
+    return session.store(
+        *({name: in_own_type(model, name, trace.get(name, sample)) for name in names} for sample in session.samples)
+    )
 
 
 def wanted(session: Session, side: SideSetup) -> list[str]:

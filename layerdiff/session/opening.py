@@ -22,7 +22,8 @@ from layerdiff.graph.float_types import computes_in_fp16
 from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
 from layerdiff.session.samples import RandomInputs, stored_samples
-from layerdiff.session.session import Choice, MatchedByPlace, Session, SideSetup, Workspace
+from layerdiff.session.session import Choice, ComputedByFunction, MatchedByPlace, Session, SideSetup, Workspace
+from layerdiff.session.stand_ins import SameNoise, StandIns
 
 
 @contextlib.contextmanager
@@ -81,7 +82,18 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
     saved_plain = _saved_plain(ours, other, inputs, options, workspace)
     _check_allowed(options, model, other)
     sides = SideSetup(Role.CANDIDATE, ours, other, saved_plain, misleading), SideSetup(Role.REFERENCE, theirs, model)
-    return Session(options, workspace, model, inputs, *sides, tuple(choices))
+    models = [model] if other is model else [model, other]
+    stand_ins = StandIns(models, options, lambda: workspace.oracle, both_live=all(side.live for side in sides))
+    choices += _stand_in_choices(stand_ins, sides[0], options)
+    return Session(options, workspace, model, inputs, *sides, tuple(choices), stand_ins)
+
+
+def _stand_in_choices(stand_ins: StandIns, candidate: SideSetup, options: Options) -> Iterator[Choice]:
+    if stand_ins.same_noise and stand_ins.random:
+        yield SameNoise([node.name for node in stand_ins.random], options.seed)
+    functions = {node.op: each for node in candidate.model.nodes if (each := stand_ins.function_for(node))}
+    if functions and candidate.live and candidate.traits.oracle_kernels:
+        yield ComputedByFunction(list(functions), list(dict.fromkeys(each.path.name for each in functions.values())))
 
 
 def _start_reference(options: Options, workspace: Workspace) -> Source | None:

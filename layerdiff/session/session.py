@@ -5,24 +5,30 @@ import dataclasses
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
+import onnx
 import psutil
 
 from layerdiff.backends import select
 from layerdiff.backends.base import Request, Runtime, Source, Traits
-from layerdiff.backends.capabilities import Oracle
+from layerdiff.backends.capabilities import Loader, Oracle
+from layerdiff.core.errors import RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.vocabulary import Role
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
+from layerdiff.data.trace import Trace
+from layerdiff.graph.draws import random_nodes
 from layerdiff.graph.measure import tensor_bytes
-from layerdiff.graph.model import Model
+from layerdiff.graph.model import Model, Node
 from layerdiff.graph.quantizers import is_quantized
 from layerdiff.judge.evaluate import Evaluator
+from layerdiff.session.around import Run, RunAround
 from layerdiff.session.samples import RandomInputs
+from layerdiff.session.stand_ins import SameNoise, StandIns
 
 _SHARE_OF_FREE_MEMORY = 0.7  # the sizes that are budgeted are estimates, and the machine has other work
 
@@ -41,7 +47,26 @@ class MatchedByPlace:
     model: str
 
 
-Choice = select.Substitute | RandomInputs | MatchedByPlace
+@dataclass(frozen=True)
+class ComputedByFunction:
+    """The candidate lacks these operators too, so it took their results from the functions in these files."""
+
+    operators: Sequence[str]
+    files: Sequence[str]
+
+
+Choice = select.Substitute | RandomInputs | MatchedByPlace | SameNoise | ComputedByFunction
+
+
+@dataclass(frozen=True)
+class Loan:
+    """The results that one side gave for nodes which the other cannot compute, and so takes over."""
+
+    lender: "SideSetup"
+    results: Store
+    trace: Trace  # all that was seen of the lender in that run
+    refused: Sequence[str]
+    pieced: bool
 
 
 class Workspace:
@@ -51,6 +76,8 @@ class Workspace:
         self.scratch, self.progress = scratch, progress
         self.memory = options.memory or int(psutil.virtual_memory().available * _SHARE_OF_FREE_MEMORY)
         self.builds = 0  # of the candidate
+        self.loans: dict[Store, Loan] = {}  # by the inputs that they hold for; `observe.py` takes them out
+        self.lending = threading.Lock()
         self._options, self._stack = options, stack
         self._oracle: Oracle | None = None
         self._lock = threading.Lock()
@@ -116,6 +143,7 @@ class Session:
     candidate: SideSetup
     reference: SideSetup
     choices: Sequence[Choice]  # that were made for the user
+    stand_ins: StandIns
     budget: int | None = None  # the count of builds at which `BudgetSpent` is raised
 
     def with_inputs(self, inputs: Store) -> "Session":
@@ -169,15 +197,72 @@ class Session:
         self, marks: Sequence[str] = (), model: Model | None = None, inputs: Store | None = None, *, fresh: bool = False
     ) -> Store:
         """One counted run of a live candidate: by default, of its own model on all samples."""
-        return self.candidate.runtime.run(self.next_build(marks, model, inputs, fresh=fresh))
+        return self.run_on(self.candidate.runtime, self.next_build(marks, model, inputs, fresh=fresh))
 
     def experiment(self, model: Model, inputs: Store, marks: Sequence[str] = ()) -> Store:
         """A run in the oracle, which counts as no build."""
-        return self.workspace.oracle.run(Request(model, inputs, marks))
+        return self.run_on(self.workspace.oracle, Request(model, inputs, marks))
+
+    def run_on(self, runtime: Runtime, request: Request, run: Run | None = None, *, own_samples: bool = False) -> Store:
+        """Every run goes through here, which fixes its noise and takes it around the operators that the runtime lacks.
+
+        `run` takes the place of `runtime.run`, and may be called for several pieces. Results that a side lent hold only
+        for the session's own inputs; `own_samples` says that the request's were computed from those.
+        """
+        model, stand_ins, really_run = request.model, self.stand_ins, run or runtime.run
+        lent = self.lent if own_samples or request.inputs is self.inputs else None
+
+        def run_fixed(each: Request) -> Store:
+            return really_run(dataclasses.replace(each, model=stand_ins.with_fixed_noise(each.model)))
+
+        computed = stand_ins.computed(model) if self.needs_functions(runtime) else []
+        skipped = self._skipped(runtime, model, lent) if lent is not None else []
+        if not computed and not skipped:
+            return run_fixed(request)
+        return RunAround(request, run_fixed, self.scratch, computed, stand_ins.compute, skipped, lent).result()
+
+    def _skipped(self, runtime: Runtime, model: Model, lent: Store) -> list[Node]:
+        """The nodes that take the lender's results. A random one that it did not record draws our noise instead."""
+        opaque = self.stand_ins.opaque(model) if self._lacks_custom_operators(runtime) else []
+        random = [] if self.stand_ins.same_noise else random_nodes(model)
+        return [*opaque, *(node for node in random if node not in opaque and node.outputs[0] in lent)]
+
+    def needs_functions(self, runtime: Runtime) -> bool:
+        """A candidate answers for its own operators, unless it has just those of the oracle."""
+        return self.stand_ins.any_functions and (runtime.traits.oracle_kernels or self._lacks_custom_operators(runtime))
+
+    def _lacks_custom_operators(self, runtime: Runtime) -> bool:
+        if runtime is self.candidate.source:
+            return False
+        return runtime is not self.reference.source or self.reference_lacks_operators
+
+    @cached_property
+    def reference_lacks_operators(self) -> bool:
+        """Whether it is live, and has to be taken around custom operators. TensorRT may have the plugins."""
+        source = self.reference.source
+        if not isinstance(source, Runtime) or not self.stand_ins.any_custom:
+            return False
+        if source.traits.oracle_kernels or not isinstance(source, Loader):
+            return True
+        try:
+            source.load(self.model)
+        except RunFailure:
+            return True
+        return False
+
+    @property
+    def lent(self) -> Store | None:
+        """Known once the side that borrows has been observed."""
+        loan = self.workspace.loans.get(self.inputs)
+        return loan.results if loan else None
 
     def evaluator(self, model: Model) -> Evaluator:
         """The oracle is started only if an operator needs it."""
-        return Evaluator(model, lambda proto, feeds: self.workspace.oracle.evaluate(proto, feeds))
+
+        def run_small(proto: onnx.ModelProto, feeds: Mapping[str, Any]) -> dict[str, Any]:
+            return self.workspace.oracle.evaluate(self.stand_ins.small_with_fixed_noise(proto), feeds)
+
+        return Evaluator(model, run_small, partial(self.stand_ins.kernel, model))
 
     def store(self, *samples: Mapping[str, Any]) -> Store:
         return Store.write(self.scratch.new("values"), (sample.items() for sample in samples))

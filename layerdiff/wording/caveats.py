@@ -2,6 +2,7 @@
 
 from layerdiff.core.text import count, figure, plural, quoted
 from layerdiff.diagnosis.rules import caveats, unjudged
+from layerdiff.wording import taken_over  # noqa: F401  (registers its sentences)
 from layerdiff.wording.phrases import because
 from layerdiff.wording.say import say
 

@@ -1,9 +1,10 @@
 """The choices that were made for the user."""
 
 from layerdiff.backends.select import Lack, Substitute
-from layerdiff.core.text import count, quoted
+from layerdiff.core.text import count, listing, quoted
 from layerdiff.session.samples import RandomInputs
-from layerdiff.session.session import MatchedByPlace
+from layerdiff.session.session import ComputedByFunction, MatchedByPlace
+from layerdiff.session.stand_ins import SameNoise
 from layerdiff.wording.say import say
 
 _LACKS = {
@@ -33,6 +34,22 @@ def _matched_by_place(fact: MatchedByPlace) -> str:
     return (
         f"In {fact.model}, {count(len(fact.names), 'name')} ({quoted(fact.names, 2)}) stood for other tensors, "
         "so its tensors are paired by their places in the graph."
+    )
+
+
+@say.register
+def _same_noise(fact: SameNoise) -> str:
+    return (
+        f"Both sides get the same noise (seed {fact.seed}) for {count(len(fact.nodes), 'random node')} "
+        f"({quoted(fact.nodes, 2)}), so the runtimes' own generators are not tested."
+    )
+
+
+@say.register
+def _computed_by_function(fact: ComputedByFunction) -> str:
+    return (
+        f"The candidate has no {listing(fact.operators)}, so both sides compute that with {listing(fact.files)}. "
+        "This tests the nodes around it, and no plugin."
     )
 
 

@@ -73,12 +73,12 @@ def test_bf16_tensors_inputs_and_outputs():
     assert report.exit_code == 0 and len(report.layers) == 3
 
 
-def test_a_random_node_is_unjudged_and_the_rest_is_judged():
+def test_a_random_node_is_judged_with_the_rest():
     b = Builder()
     x = b.input("x", [3, 4])
     model = b.model(b("Add", b("RandomNormalLike", x, name="noise"), b("Tanh", x, name="act")))
     report = compare(model, X, candidate="ort")
-    assert (report.verdict, report.unjudged) == ("inconclusive", ["noise"])
+    assert (report.verdict, report.unjudged) == ("match", [])
     faulty = compare(model, X, candidate="ort", candidate_model=changed(model, "act", "Relu"))
     assert findings(faulty) == [("fault", ["act"])]
 

@@ -1,5 +1,6 @@
 """A class for each way to run ONNX Runtime."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from layerdiff.core.errors import RunFailure, Unavailable
 from layerdiff.core.report import Side
 from layerdiff.core.text import listing
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.data.files import existing
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
 from layerdiff.graph.emulate import round_for_real
@@ -24,6 +26,7 @@ from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model, trivial_model
 from layerdiff.graph.retype import retype
 
+_NO_SUCH_KERNEL = re.compile("not a registered function/op|No Op registered|Could not find an implementation")
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-training")
 
 
@@ -36,6 +39,7 @@ class OnnxRuntime(Loader, Runtime):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        self._libraries = tuple(str(existing(each, "--ops file").absolute()) for each in settings.options.op_libraries)
         environment = {"NVIDIA_TF32_OVERRIDE": "0"} if settings.precision is Precision.FP32 else {}
         self._worker = Worker("layerdiff.backends.ort.worker", "ONNX Runtime", settings.options.timeout, environment)
 
@@ -80,6 +84,7 @@ class OnnxRuntime(Loader, Runtime):
             "level": optimization.level or self.level,
             "disabled": list(optimization.disabled),
             "verbose": optimization.logged,
+            "libraries": self._libraries,
         }
 
     def _run(self, request: Request, optimization: Optimization, *, exact_integers: bool = False) -> Store:
@@ -172,7 +177,15 @@ class Plain(_OnCpu, Oracle):
     level = LEVELS[0]
 
     def evaluate(self, proto: onnx.ModelProto, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        return self._worker.call("evaluate", model=proto.SerializeToString(), feeds=feeds)
+        return self._worker.call("evaluate", model=proto.SerializeToString(), feeds=feeds, libraries=self._libraries)
+
+    def lacks(self, alone: onnx.ModelProto) -> bool:
+        _ = self.traits
+        try:
+            self._worker.call("load", model=alone.SerializeToString(), libraries=self._libraries)
+        except RunFailure as failure:
+            return bool(_NO_SUCH_KERNEL.search(failure.words))
+        return False
 
 
 class Cpu(_OnCpu, _Optimized, SaturatingKernels):

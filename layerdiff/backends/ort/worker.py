@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime as ort
 from polygraphy.backend.onnxrt import OnnxrtRunner
 
-from layerdiff.core.errors import Unavailable
+from layerdiff.core.errors import InputError, Unavailable
 from layerdiff.data.store import Store, dtype_named
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
@@ -40,6 +40,17 @@ def describe() -> dict[str, Any]:
     return {"version": ort.__version__, "providers": ort.get_available_providers()}
 
 
+def _register(options: Any, library: str) -> None:
+    try:
+        options.register_custom_ops_library(library)
+    except Exception as error:
+        words = str(error).rpartition("with error: ")[2].strip()[:300]
+        raise InputError(
+            f"ONNX Runtime cannot load the --ops file {library}: {words}\n"
+            "Give a library of custom operators for it, or a .py file. A TensorRT plugin goes in --plugins."
+        ) from None
+
+
 def _session(
     model: bytes,
     folder: str = "",
@@ -48,8 +59,11 @@ def _session(
     providers: Providers = _CPU,
     verbose: bool = False,
     exact_integers: bool = False,
+    libraries: Sequence[str] = (),
 ) -> Any:
     options = ort.SessionOptions()
+    for library in libraries:
+        _register(options, library)
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     options.log_severity_level = 1 if verbose else 4
     options.enable_cpu_mem_arena = False  # an arena never gives back what a marked run took
@@ -137,5 +151,5 @@ def load(**settings: Any) -> None:
 _small_session = functools.lru_cache(maxsize=16)(_session)
 
 
-def evaluate(model: bytes, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(_infer(_small_session(model), feeds))
+def evaluate(model: bytes, feeds: Mapping[str, Any], libraries: tuple[str, ...] = ()) -> dict[str, Any]:
+    return dict(_infer(_small_session(model, libraries=libraries), feeds))

@@ -30,7 +30,7 @@ def look(narrowing: Narrowing, runtime: EngineBuilder, wrong_output: str | None)
     session, evidence = narrowing.session, narrowing.evidence
     session.progress("Looking inside the unmarked engine")
     try:
-        store = runtime.run_with_unfused_tensors(session.next_build())
+        store = session.run_on(runtime, session.next_build(), runtime.run_with_unfused_tensors)
     except RunFailure:
         narrowing.step(InsideNotShown())
         return

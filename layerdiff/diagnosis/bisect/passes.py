@@ -1,10 +1,13 @@
 """A runtime's lowest failing optimization level, and the fewest passes to switch off."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from layerdiff.backends.base import Request
 from layerdiff.backends.capabilities import Optimization, OptimizedRun, Optimizer
+from layerdiff.core.errors import RunFailure
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.bisect.narrowing import Narrowing
 from layerdiff.diagnosis.facts import Fact, PassCure
@@ -70,9 +73,20 @@ class PassSearch:
         self.narrowing.revise(self.index, pass_cure=cure)
 
     def _try(self, optimization: Optimization) -> tuple[bool, OptimizedRun]:
-        request = self.narrowing.session.next_build(self.marks, inputs=self.inputs)
-        run = self.runtime.run_optimized(request, optimization)
-        return run.outputs is not None and self.is_right(run.outputs), run
+        session, pieces = self.narrowing.session, list[OptimizedRun]()
+
+        def run(request: Request) -> Store:
+            pieces.append(piece := self.runtime.run_optimized(request, optimization))
+            if piece.outputs is None:
+                raise RunFailure("This piece did not run.")
+            return piece.outputs
+
+        outputs = None
+        with contextlib.suppress(RunFailure):
+            outputs = session.run_on(self.runtime, session.next_build(self.marks, inputs=self.inputs), run)
+        changing = list(dict.fromkeys(name for piece in pieces for name in piece.changing))
+        others = list(dict.fromkeys(name for piece in pieces for name in piece.others if name not in changing))
+        return outputs is not None and self.is_right(outputs), OptimizedRun(outputs, changing, others)
 
     def _works(self, optimization: Optimization) -> bool:
         return self._try(optimization)[0]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from layerdiff.core.errors import Failure, RunFailure
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.graph.cut import cut_for_values, ends, sources, with_constant_inputs
+from layerdiff.graph.draws import random_nodes
 from layerdiff.graph.model import Model, Node
 from layerdiff.numerics.formats import Array
 from layerdiff.session.session import Session
@@ -38,6 +39,12 @@ class Region:
             return found if dtype is None or found.dtype.kind in "US" else found.astype(dtype)
 
         picked = sorted(set(chosen), key=lambda node: node.index)
+        # Noise and plugins' results come in as inputs, so that the region runs alike without layerdiff.
+        stand_ins = evidence.session.stand_ins
+        special = {*random_nodes(model), *stand_ins.computed(model), *stand_ins.opaque(model)}
+        fed = {node for node in special if also not in node.writes and all(map(known, node.writes))}
+        if evidence.candidate.seen.trace.owners:  # else the candidate refused the model, perhaps for just those
+            picked = [node for node in picked if node not in fed] or picked
         behind = model.behind([name for name in sources(model, picked) if not known(name)], known)
         nodes = sorted({*picked, *behind}, key=lambda node: node.index)
         outputs = ends(model, nodes)
@@ -48,6 +55,7 @@ class Region:
             name: values[name] for name in edge if name in model.static and values[name].dtype.kind not in "US"
         }
         piece = with_constant_inputs(cut_for_values(model, nodes, values, outputs), constants)
+        piece = stand_ins.with_fixed_noise(piece)
         return cls(nodes, piece, {name: values[name] for name in edge if name not in constants})
 
 

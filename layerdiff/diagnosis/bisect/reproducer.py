@@ -105,12 +105,17 @@ class ReproducerSearch:
     def _wrong_output(self, region: Region) -> Failing | None:
         if self._tensor and self._tensor not in region.model.outputs:
             return None
+        stand_ins = self._session.stand_ins
+        if not stand_ins.same_noise and not {node.name for node in stand_ins.random}.isdisjoint(
+            node.name for node in region.nodes
+        ):
+            return None  # it would differ from what was expected by its noise alone
         inputs = self._session.store(region.inputs)
         try:
             if self.side.role is Role.CANDIDATE:
                 results = self._session.build(model=region.model, inputs=inputs)
             else:
-                results = self.side.runtime.run(Request(region.model, inputs))
+                results = self._session.run_on(self.side.runtime, Request(region.model, inputs))
         except RunFailure:
             return None
         for name in [self._tensor] if self._tensor else region.model.outputs:

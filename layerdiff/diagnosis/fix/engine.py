@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, Measures
+from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, EngineRun, Measures
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import Precision
 from layerdiff.diagnosis.collect import judge_for
@@ -13,13 +13,18 @@ from layerdiff.session.observe import Observer
 from layerdiff.session.session import Session
 
 
+def measured(session: Session, runtime: EngineBuilder, model: Model, measures: Measures) -> EngineRun:
+    """One counted build, with the noise that the reference gets."""
+    return runtime.run_measured(session.next_build(model=session.stand_ins.with_fixed_noise(model)), measures)
+
+
 def latencies(session: Session, runtime: EngineBuilder, models: Mapping[Precision, Model]) -> dict[str, float]:
     """In milliseconds, for those that build."""
     found: dict[str, float] = {}
     for precision, model in models.items():
         session.progress(f"Timing the model in {precision.upper()}")
         with contextlib.suppress(RunFailure):
-            run = runtime.run_measured(session.next_build(model=model), Measures(latency=True))
+            run = measured(session, runtime, model, Measures(latency=True))
             found[precision] = run.facts.latency or 0.0
     return found
 

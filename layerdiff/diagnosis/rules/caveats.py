@@ -1,4 +1,4 @@
-"""Notes on how far the verdict reaches. They come last, and change nothing."""
+"""Notes on how far the verdict reaches. They come last."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from layerdiff.core.vocabulary import Cause
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
+from layerdiff.diagnosis.rules.taken_over import explain_taken_over
 from layerdiff.graph.model import Node
 from layerdiff.judge.stretch import LONG_STRETCH
 
@@ -81,4 +82,4 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         notes += [RowsMaySwap(ranked)] if ranked else []
     for each in evidence.sides:
         notes += map(SourceCaveat, each.setup.source.caveats(each.setup.model))
-    return Conclusions(notes=notes)
+    return explain_taken_over(evidence, so_far) + Conclusions(notes=notes)

@@ -12,10 +12,14 @@ from layerdiff.diagnosis.facts import Fact, FindingFact
 from layerdiff.diagnosis.honest import is_honest
 from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.judge.judgement import Reason, Status
+from layerdiff.diagnosis.rules.taken_over import closed_nodes, operand_errors, taken_over
+from layerdiff.judge.judgement import Reason, Status, Why
 from layerdiff.numerics.stats import distance
 
 _REPEATS = 8  # runs of one engine on one input; they cost little beside its build
+# Times the error that enters a node which nothing can compute: two runs' roundings differ by up to 3, and the node and
+# those below it may magnify that tenfold, as an exponential does.
+_MAGNIFIED = 30
 _WORTH_A_NOTE = 1e-5  # the default tolerance, below which a reader would not notice that the outputs moved
 
 
@@ -87,12 +91,17 @@ def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     names = [name for name in evidence.outputs if name in plain and name in evidence.totals]
     ledger = replace(so_far.ledger or evidence.ledger, shipped=plain, outputs=names)
     found, moved = Conclusions(), 0.0
+    below_taken = evidence.model.reach(taken_over(evidence))
     for name in (each for each in names if each in side.model.producer):
         moved = max(moved, evidence.compare(name, plain, side.seen.trace).rel_l2)
         accounted = name in so_far.accounted
         clean = not batched and (accounted or name not in evidence.set_aside)
         rows = ledger.rows_of(name)
-        if not all(_is_balanced(evidence, ledger, row, marked_is_clean=clean, accounted=accounted) for row in rows):
+        if all(_is_balanced(evidence, ledger, row, marked_is_clean=clean, accounted=accounted) for row in rows):
+            continue
+        if name in below_taken:
+            found += _below_taken_over(evidence, name, plain)
+        else:
             found += _judge_output(evidence, name, plain, marked_is_clean=clean, first=not found.findings)
     if moved > _WORTH_A_NOTE and not found.findings and not evidence.set_aside:
         found += Conclusions(notes=[MarkingMovedOutputs(moved)])
@@ -105,6 +114,19 @@ def _is_balanced(evidence: Evidence, ledger: Ledger, row: Row, *, marked_is_clea
     if marked_is_clean and (accounted or not ledger.is_far_better_than(row, marked)):
         return ledger.is_as_marked(row, marked)
     return is_honest(evidence, ledger, row)
+
+
+def _below_taken_over(evidence: Evidence, name: str, plain: Store) -> Conclusions:
+    """The reference went on from the marked run, so only the plain output carries the rounding from further up."""
+    above = set(evidence.model.behind([name]))
+    nodes = [node for node in closed_nodes(evidence) if node in above]
+    marked, total = evidence.totals[name].rel_l2, evidence.compare(name, plain, evidence.reference.seen.shipped)
+    entering = max([marked, evidence.format.unit, *operand_errors(evidence, nodes).values()])
+    if not total.outside or total.rel_l2 <= min(_MAGNIFIED * entering, evidence.session.options.max_error):
+        return Conclusions()
+    is_random = not above.isdisjoint(evidence.session.stand_ins.random) and not evidence.session.stand_ins.same_noise
+    drift = UnjudgedDrift(name, total.rel_l2, marked, Reason(Why.RANDOM if is_random else Why.NO_EVALUATOR))
+    return Conclusions(doubts=[drift], accounted=[name])
 
 
 def _judge_output(evidence: Evidence, name: str, plain: Store, *, marked_is_clean: bool, first: bool) -> Conclusions:

@@ -1,0 +1,127 @@
+"""The Python functions of --ops files, each of which computes the operator that it is named after."""
+
+import importlib.util
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from layerdiff.core.errors import InputError
+from layerdiff.core.text import count
+from layerdiff.data.files import existing
+from layerdiff.graph.float_types import narrow_formats
+from layerdiff.graph.model import Model, Node
+from layerdiff.numerics.formats import Array, is_unquantized_float
+
+SHIPPED = Path(__file__).parent.parent / "numerics" / "plugins" / "efficient_nms.py"
+_ONE_AT_A_TIME = threading.Lock()  # nodes are judged in several threads, which the user's code need not expect
+
+
+@dataclass(frozen=True)
+class Function:
+    """One function, and the file that it is from."""
+
+    path: Path
+    code: Callable[..., Any]
+
+    @property
+    def shipped(self) -> bool:
+        return self.path == SHIPPED
+
+    def compute(self, model: Model, node: Node, operands: Sequence[Any]) -> list[Any]:
+        """The node's results. Both they and what the function gets are in the model's types."""
+        given = [
+            None if value is None else np.array(in_own_type(model, name, np.asarray(value)))  # a copy, to write to
+            for name, value in zip(node.inputs, operands, strict=True)
+        ]
+        attributes = {name: _plain(value) for name, value in node.attributes.items()}
+        try:
+            with _ONE_AT_A_TIME, np.errstate(all="ignore"):
+                returned = self.code(*given, **attributes)
+        except (Exception, SystemExit) as error:
+            where = _place(self.path, error, self._line)
+            raise InputError(f"{where}: {node.op} failed on {node}. {_words(error)}") from None
+        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        self._check(node, results)
+        return [
+            in_own_type(model, name, np.asarray(value)) if name else None
+            for name, value in zip(node.outputs, results, strict=False)
+        ]
+
+    @property
+    def _line(self) -> int | None:
+        code = getattr(inspect.unwrap(self.code), "__code__", None)
+        return code.co_firstlineno if code and code.co_filename == str(self.path) else None
+
+    def _check(self, node: Node, results: Sequence[Any]) -> None:
+        where = _place(self.path, None, self._line)
+        if len(results) > len(node.outputs) or any(node.outputs[len(results) :]):
+            raise InputError(
+                f"{where}: {node.op} returned {count(len(results), 'result')}, but {node} has "
+                f"{count(len(node.outputs), 'output')}. Return an array for each, in a tuple."
+            )
+        for name, value in zip(node.outputs, results, strict=False):
+            if name and not isinstance(value, np.ndarray | np.generic | int | float):
+                raise InputError(
+                    f'{where}: {node.op} returned {type(value).__name__} for "{name}". Return a NumPy array.'
+                )
+
+
+def in_own_type(model: Model, name: str, value: Array) -> Array:
+    """Where the model does not say, as behind a plugin, a float is FP32, unless it has a format of the model's."""
+    spec = model.specs.get(name)
+    if spec and spec.dtype is not None:
+        return value if value.dtype.kind in "OUS" else value.astype(spec.dtype, copy=False)
+    if is_unquantized_float(value) and (value.itemsize > 4 or not narrow_formats(model)):
+        return value.astype(np.float32, copy=False)
+    return value
+
+
+def load_functions(files: Sequence[str]) -> dict[str, Function]:
+    """Runs the files. A later one's function takes the place of an earlier one's."""
+    found: dict[str, Function] = {}
+    for path in (existing(each, "--ops file") for each in files):
+        names = _run_file(path)
+        found |= {name: Function(path, each) for name, each in names.items() if callable(each) and name[0] != "_"}
+    return found
+
+
+def _run_file(path: Path) -> Mapping[str, Any]:
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(f"layerdiff_ops_{path.stem}", None))
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # where dataclasses look for it
+    beside = str(path.absolute().parent)
+    sys.path.append(beside)  # so that it can import its neighbours
+    try:
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        line = error.lineno if isinstance(error, SyntaxError) and error.filename == str(path) else None
+        raise InputError(f"{_place(path, error, line)}: this --ops file does not load. {_words(error)}") from None
+    finally:
+        sys.path.remove(beside)
+    return vars(module)
+
+
+def _place(path: Path, error: BaseException | None, default: int | None) -> str:
+    """The file, with its last line on the way to the error."""
+    frames = traceback.extract_tb(error.__traceback__) if error else []
+    line = next((frame.lineno for frame in reversed(frames) if frame.filename == str(path)), default)
+    return f"{path}, line {line}" if line else str(path)
+
+
+def _words(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+
+
+def _plain(attribute: Any) -> Any:
+    if isinstance(attribute, list):
+        return [_plain(each) for each in attribute]
+    return numpy_helper.to_array(attribute) if isinstance(attribute, onnx.TensorProto) else attribute
