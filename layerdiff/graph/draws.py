@@ -9,12 +9,13 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, inliner, numpy_helper
 
+from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.model import Model, Node, graphs
 from layerdiff.graph.nested import nodes_within
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.opset import raise_opset
-from layerdiff.numerics.draws import DEFAULT_RATIO, POOL, pool_of
 from layerdiff.numerics.formats import Array
+from layerdiff.numerics.ops.draws import DEFAULT_RATIO, POOL, pool_of
 
 _FIRST_OPSET_WITH_OPEN_SLICE = 10
 _FIRST_OPSET_WITH_ALLOWZERO = 14
@@ -27,7 +28,7 @@ def draws(model: Model, node: Node) -> bool:
     if not node.standard:
         return False
     if node.op == "Dropout" and (mode := node.padded_inputs(3)[2]):
-        training = model.value(mode)
+        training = None if isinstance(node, InnerNode) else model.value(mode)
         return training is None or bool(training)
     return node.has(Trait.RANDOM)
 

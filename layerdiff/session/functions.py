@@ -1,10 +1,10 @@
 """The Python functions of --ops files, each of which computes the operator that it is named after."""
 
-import importlib.util
 import inspect
 import sys
 import threading
 import traceback
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from onnx import numpy_helper
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import count
 from layerdiff.data.files import existing
+from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model, Node
 from layerdiff.numerics.formats import Array, is_unquantized_float
@@ -38,8 +39,12 @@ class Function:
 
     def compute(self, model: Model, node: Node, operands: Sequence[Any]) -> list[Any]:
         """The node's results. Both they and what the function gets are in the model's types."""
+
+        def typed(name: str, value: Any) -> Array:
+            return in_own_type(model, "" if isinstance(node, InnerNode) else name, np.asarray(value))
+
         given = [
-            None if value is None else np.array(in_own_type(model, name, np.asarray(value)))  # a copy, to write to
+            None if value is None else typed(name, value).copy()  # the function may write to it
             for name, value in zip(node.inputs, operands, strict=True)
         ]
         attributes = {name: _plain(value) for name, value in node.attributes.items()}
@@ -51,10 +56,7 @@ class Function:
             raise InputError(f"{where}: {node.op} failed on {node}. {_words(error)}") from None
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         self._check(node, results)
-        return [
-            in_own_type(model, name, np.asarray(value)) if name else None
-            for name, value in zip(node.outputs, results, strict=False)
-        ]
+        return [typed(name, value) if name else None for name, value in zip(node.outputs, results, strict=False)]
 
     @property
     def _line(self) -> int | None:
@@ -95,7 +97,9 @@ def load_functions(files: Sequence[str]) -> dict[str, Function]:
 
 
 def _run_file(path: Path) -> Mapping[str, Any]:
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(f"layerdiff_ops_{path.stem}", None))
+    if not path.is_file():
+        raise InputError(f"The --ops file {path} is no regular file. Name a file.")
+    module = types.ModuleType(f"layerdiff_ops_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # where dataclasses look for it
     beside = str(path.absolute().parent)

@@ -20,9 +20,9 @@ from layerdiff.graph.model import Model, Node
 from layerdiff.graph.nested import nodes_within
 from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.judgement import Reason, Why
-from layerdiff.numerics.draws import draw
 from layerdiff.numerics.formats import is_unquantized_float, widen
 from layerdiff.numerics.ops.base import Call, Computed, Kernel
+from layerdiff.numerics.ops.draws import draw
 from layerdiff.session.functions import SHIPPED, Function, load_functions
 
 

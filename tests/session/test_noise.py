@@ -9,8 +9,8 @@ from onnx import parser
 from layerdiff import bisect, compare
 from layerdiff.graph import files
 from layerdiff.graph.draws import Noise, random_nodes
-from layerdiff.numerics.draws import POOL, draw
 from layerdiff.numerics.ops.base import Call
+from layerdiff.numerics.ops.draws import POOL, draw
 from tests.support import changed, findings, saved
 
 X = {"x": np.random.default_rng(0).normal(size=(4, 64)).astype(np.float32)}
