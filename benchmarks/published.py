@@ -55,9 +55,10 @@ class Downloaded:
     source: str
     inputs: Callable[[], dict]
     fp16: str | None = None
+    file: str = "onnx/model.onnx"
 
     def write(self, target):
-        _download(self.source, "onnx/model.onnx", target)
+        _download(self.source, self.file, target)
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,13 @@ def _kokoro_inputs():
     return {"input_ids": phonemes, "style": _noise(1, 256, scale=0.1), "speed": np.ones(1, np.float32)}
 
 
+def _piper_inputs():
+    """The phonemes of "hello world", with a pad after each; and the voice's own settings, which draw noise."""
+    phonemes = [1, 20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17]
+    ids = np.array([[*(each for phoneme in phonemes for each in (phoneme, 0)), 2]], np.int64)
+    return {"input": ids, "input_lengths": np.int64([ids.size]), "scales": np.float32([0.667, 1, 0.8])}
+
+
 MODELS = {
     "resnet": Exported("microsoft/resnet-50", partial(_image, 224), "AutoModelForImageClassification"),
     "detr": Exported("facebook/detr-resnet-50", partial(_image, 256), "DetrForObjectDetection", ("timm",)),
@@ -149,6 +157,9 @@ MODELS = {
     "minilm": Downloaded("Xenova/all-MiniLM-L6-v2", _minilm_inputs),
     "flan-t5-small": Exported("google/flan-t5-small", _t5_inputs, "AutoModelForSeq2SeqLM"),
     "kokoro": Downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", _kokoro_inputs, fp16="onnx/model_fp16.onnx"),
+    "piper": Downloaded(
+        "rhasspy/piper-voices", _piper_inputs, file="en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    ),
 }
 
 
@@ -192,6 +203,12 @@ def _optimize(original, target):
     onnxruntime.InferenceSession(original, options, ["CPUExecutionProvider"])
 
 
+def _fuse(original, target):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(str(original), opt_level=0).save_model_to_file(str(target))
+
+
 def _fix(original, target):
     _, report = _layerdiff("fix", original, "--candidate", "emulate", "--precision", "fp16", "-o", target.name)
     if report["verdict"] != "fixed":
@@ -217,6 +234,7 @@ class Variant:
     flags: str = ""
     write: Callable[[Path, Path], None] | None = None
     healthy: bool = True
+    alone: bool = False  # what it writes is the model itself, and no --candidate-model
 
 
 VARIANTS = {
@@ -230,6 +248,7 @@ VARIANTS = {
     "published-fp16": Variant(write=_publishers_fp16),
     "slim": Variant("--candidate ort", _slim),
     "ort-basic": Variant("--candidate ort", _optimize),
+    "ort-transformers": Variant("--candidate ort", _fuse, alone=True),
     "fix": Variant("--candidate emulate", _fix),
     "changed": Variant("--candidate emulate --precision fp16", _change, healthy=False),
 }
@@ -252,13 +271,16 @@ def prepare_model(name, folder):
 
 
 def prepare_variant(name, original):
-    """The flags of its run."""
+    """The model and the flags of its run."""
     variant = VARIANTS[name]
     if variant.write is None:
-        return variant.flags.split()
+        return original, variant.flags.split()
     target = original.with_suffix(f".{name}.onnx")
     _write_once(target, partial(variant.write, original))
-    return [*variant.flags.split(), "--candidate-model", target.name]
+    if variant.alone:
+        shutil.copyfile(original.with_suffix(".npz"), target.with_suffix(".npz"))
+        return target, variant.flags.split()
+    return original, [*variant.flags.split(), "--candidate-model", target.name]
 
 
 def run(original, flags, healthy, counts):
@@ -275,15 +297,16 @@ def run(original, flags, healthy, counts):
     error = f"{error:.2e}" if isinstance(error, float) else error
     named = [(each["cause"], each["nodes"][-2:]) for each in findings[:4]]
     more = f" and {len(findings) - len(named)} more" if len(findings) > len(named) else ""
-    return f"{report['verdict']}, error {error}, {named}{more}, {cost.seconds:.1f} s"
+    unseen = ", ".join(f"{len(report[key])} {key}" for key in ("unjudged", "unverified"))
+    return f"{report['verdict']}, error {error}, {named}{more}, {unseen}, {cost.seconds:.1f} s"
 
 
 def try_variant(name, original, counts, *, only_prepare):
     """What came of it, in words."""
     healthy = VARIANTS[name].healthy
     try:
-        flags = prepare_variant(name, original)
-        result = " ".join(flags) if only_prepare else run(original, flags, healthy, counts)
+        model, flags = prepare_variant(name, original)
+        result = " ".join(flags) if only_prepare else run(model, flags, healthy, counts)
     except Unavailable as reason:
         return f"skipped: {reason}"
     except DidNotRun as reason:
@@ -310,7 +333,8 @@ def main():
             print(f"{model:13} skipped: {reason}", flush=True)
             continue
         for variant in arguments.variants:
-            if variant == "published-fp16" and MODELS[model].fp16 is None:
+            is_missing = variant == "published-fp16" and MODELS[model].fp16 is None
+            if is_missing or (variant == "ort-transformers" and model != "minilm"):  # its defaults are for BERT
                 continue
             result = try_variant(variant, original, counts, only_prepare=arguments.prepare)
             print(f"{model:13} {variant:14} {result}", flush=True)

@@ -48,6 +48,9 @@ def _healthy(results):
                 print(f"  {way} {result['model']} {result['precision']}: {kind}: {str(words)[:300]}")
         print(f"healthy, {way}: {dict(counts)}")
     print("healthy, by builds:", dict(Counter(each["outcomes"]["live"]["builds"] for each in results)))
+    for key in ("unjudged", "unverified"):
+        found = {(each["model"], each["precision"]): each["outcomes"]["live"][key] for each in results}
+        print(f"healthy, with {key} nodes:", {run: nodes[:3] for run, nodes in found.items() if nodes} or "none")
 
 
 def _smallest(faults):

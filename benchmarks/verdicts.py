@@ -55,7 +55,8 @@ def judged(path, folder, candidate, precision, twin=None, *, saved=True):
                 np.savez(
                     folder / file, **{k: np.float32(x) if is_unquantized_float(x) else x for k, x in values.items()}
                 )
-    outcomes = {"live": _outcome(report) | {"builds": report.builds, "notes": report.notes}}
+    unseen = {"unjudged": report.unjudged, "unverified": report.unverified}
+    outcomes = {"live": _outcome(report) | {"builds": report.builds, "notes": report.notes} | unseen}
     if saved:
         marked, plain = folder / "marked.npz", folder / "plain.npz"
         outcomes["saved"] = _outcome(
