@@ -201,7 +201,7 @@ def test_activations_in_int8_are_sound_only_at_their_accuracy_level():
     rounded = (np.rint(blocks / steps) * steps).reshape(2, 12, 96)
     [y] = OneNode("MatMulNBits", rounded, *FOUR_BITS[1:], **SIZES).by_runtime()
     assert node.is_sound(node.by_runtime()[0], **CPU)
-    assert node.judged(y, **CPU).detail == "activations in INT8 blocks"
+    assert node.judged(y, **CPU).detail == "first factor in INT8 blocks"
     assert node.judged(y, **CPU).coarse
     assert not node.is_sound(y * np.float32(1.02), **CPU)
     assert not OneNode("MatMulNBits", *FOUR_BITS, **SIZES).is_sound(y, **CPU)

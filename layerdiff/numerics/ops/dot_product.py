@@ -121,10 +121,10 @@ class Attention:
         def fast_tanh(u: float) -> Array:
             return allowance(u) + FAST_TANH * self._each(lambda block: block.response(np.abs(block.capped)))
 
-        yield Algorithm("extreme scores", allowance, leans=1.0)
+        yield Algorithm("saturated softmax", allowance, leans=1.0)
         equal = repetitive(self.v.values, zeros_count=False)  # the rates are those of a matrix product
         yield Algorithm("long sum", long_sum(1 / 2 if equal else 1 / 8), on_cpu=equal, leans=1.0)
-        yield Algorithm("scores in FP32", only_factors, on_cpu=False)
+        yield Algorithm("softmax in FP32", only_factors, on_cpu=False)
         if self.softcap:
             yield Algorithm("fast tanh", fast_tanh, on_cpu=False, coarse=True)
         if fmt := self.softmax_format:

@@ -48,10 +48,10 @@ class _Product:
         return replace(self.plain, algorithms=[*self.plain.algorithms, *self._algorithms()])
 
     def _algorithms(self) -> Iterator[Algorithm]:
-        yield Algorithm("zero points apart", self._zero_points_apart)
+        yield Algorithm("rounded zero point", self._zero_points_apart)
         level = self.call.get("accuracy_level", 0)
         if fmt := _NARROW_LEVELS.get(level):
-            name = f"activations in {fmt.name.upper()}"
+            name = f"first factor in {fmt.name.upper()}"
             yield Algorithm(name, lambda u: self._zero_points_apart(max(u, fmt.unit)), coarse=True)
         if level == _INT8_LEVEL:
             yield self._in_int8("blocks", self._block_steps)
@@ -79,7 +79,7 @@ class _Product:
             errors = np.minimum(_OF_A_STEP * steps(), 2 * np.abs(self.a))  # under half a step, a value loses itself
             return self._zero_points_apart(u) + np.sqrt(errors**2 @ (self.weights**2).T)
 
-        return Algorithm(f"activations in INT8 {parts}", allowance, leans=1.0, coarse=True)
+        return Algorithm(f"first factor in INT8 {parts}", allowance, leans=1.0, coarse=True)
 
 
 def matmul(call: Call) -> Computed:
