@@ -140,7 +140,7 @@ def main():
     parser.add_argument("--candidate", default="emulate", help="The runtime of the application.")
     parser.add_argument("--model", type=Path, help='A ready export, from "image" to "logits".')
     parser.add_argument("--inputs", type=Path, help="Ready photographs: an .npy file of N x 224 x 224 x 3 bytes.")
-    parser.add_argument("--samples", type=int, default=2, help="How many photographs to use. Leave one for a control.")
+    parser.add_argument("--samples", type=int, default=2, help="Photographs to use. `reordered` needs two.")
     parser.add_argument("--only", nargs="+", choices=APPLICATIONS, default=APPLICATIONS)
     parser.add_argument("--prepare", action="store_true", help="Only write the model and the photographs.")
     arguments = parser.parse_args()

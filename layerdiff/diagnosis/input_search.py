@@ -158,7 +158,7 @@ class InputSearch:
 
         tried = {digest(self._given.sample(self.worst_sample))}
         for guess in guesses:
-            if not self._is_a_nodes_doing(guess):
+            if not set(self._readers(guess)).isdisjoint(self._wrong) and not self._is_a_nodes_doing(guess):
                 key = digest(guess.fed(self._given, self.worst_sample))
                 if key not in tried:
                     tried.add(key)
@@ -175,14 +175,17 @@ class InputSearch:
         return guess.steps == (Mistake.TRUNCATED,) and decides(node)
 
     def _screen(self, guesses: Sequence[Guess]) -> list[Guess]:
-        """Those that come far nearer on one sample, the nearest first, and one for each input that they lead to."""
+        """Those that come far nearer on one sample, each way of feeding once.
+
+        The first are those that would explain the most wrong tensors, and of those the nearest.
+        """
         sample, left = self.worst_sample, dict(self._errors_on_one_sample(guesses))
         likely: list[Guess] = []
         for guess in left:
             before = self._error(self._readers(guess), sample, self._unchanged, sample)
             if FAR_NEARER * left[guess] < min(before, 1) and not any(self._feed_alike(guess, each) for each in likely):
                 likely.append(guess)
-        return sorted(likely, key=left.__getitem__)
+        return sorted(likely, key=lambda each: (-len(set(self._readers(each)).intersection(self._wrong)), left[each]))
 
     def _errors_on_one_sample(self, guesses: Sequence[Guess]) -> list[tuple[Guess, float]]:
         """A guess that the oracle refuses, such as indices out of range, is left out."""
@@ -281,7 +284,8 @@ class InputSearch:
 
 
 def _equally_good(fits: Sequence[Fit]) -> list[Fit]:
-    """None if the result ignores its input: then many guesses fit, or another does as well as zeros."""
+    """Of those on the first one's tensors. None if these ignore their input: many guesses fit, or one beside zeros."""
+    fits = [fit for fit in fits if fit.tensors == fits[0].tensors]
     least = min(fit.left for fit in fits)
     good = [fit for fit in fits if fit.left <= _TOLD_APART * least + _SAME_INPUTS]
     like_zeros = len(good) > 1 and any(fit.guess.steps == (Mistake.ZEROS,) for fit in good)

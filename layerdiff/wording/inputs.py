@@ -12,6 +12,7 @@ _IMAGENET, _HALVES = "ImageNet's mean and deviation", "a mean and deviation of 0
 _COLOURS = "swap red and blue before all else (OpenCV reads images as BGR)"
 _DIVIDE = "divide the pixels by 255 before normalizing"
 _DIVIDE_ONCE = "divide by 255 only once (ToTensor and the like do it already)"
+_OR_A_LOST_OPERAND = "If that is these already, a node has lost its operand or its weights, which looks the same."
 _MOST_LISTED = 8  # places of an order
 # What was fed, and what the application should do.
 _MISTAKES = {
@@ -51,7 +52,7 @@ def _words(step: Step) -> tuple[str, str]:
 
 
 def _change(guess: Guess, several_inputs: bool) -> str:
-    text = listing(_words(step)[0] for step in guess.steps)
+    text = ", then ".join(_words(step)[0] for step in guess.steps)
     if guess.orders:
         return text
     return f"{text} ({quoted(guess.inputs)})" if several_inputs else text
@@ -81,5 +82,9 @@ def _misfed(finding: Misfed) -> Words:
         _order(guesses[0]),
         "These results cannot tell those changes apart." if len(guesses) > 1 else None,
     )
-    fixes = ", or ".join(dict.fromkeys(listing(_words(step)[1] for step in guess.steps) for guess in guesses))
-    return Words(message, f"In the application, {fixes}. If it is right as it is, give what it feeds as --inputs.")
+    fixes = ", or ".join(dict.fromkeys("; ".join(_words(step)[1] for step in guess.steps) for guess in guesses))
+    advice = joined(
+        f"In the application, {fixes}. If it is right as it is, give what it feeds as --inputs.",
+        _OR_A_LOST_OPERAND if guesses[0].steps == (Mistake.ZEROS,) else None,
+    )
+    return Words(message, advice)

@@ -93,13 +93,13 @@ MISTAKES = [
     (IMAGES, padded(np.float64(IMAGES), IMAGES), "float64 bytes"),
     (IMAGES, np.trunc(IMAGES), "truncated"),
     (UNIT, padded(np.uint8(PIXELS), UNIT), "uint8 bytes"),
-    (UNIT, PIXELS[:, ::-1], "BGR and values not divided by 255"),
-    (UNIT, IMAGES[:, ::-1], "ImageNet's mean and deviation applied and BGR"),
+    (UNIT, PIXELS[:, ::-1], "BGR, then values not divided by 255"),
+    (UNIT, IMAGES[:, ::-1], "ImageNet's mean and deviation applied, then BGR"),
     (UNIT[:, :1], HALVES[:, :1], "0.5 applied"),
     (RGBA, RGBA[:, [2, 1, 0, 3]], "BGR"),
     (HALVES, 2 * PIXELS - 1, "not divided by 255"),
     (HALVES, IMAGES, "ImageNet"),
-    (PIXELS, IMAGES, "divided by 255 once too often and ImageNet"),
+    (PIXELS, IMAGES, "divided by 255 once too often, then ImageNet"),
     (BYTES, BYTES[..., ::-1], "BGR"),
     (IDS, np.int64(IDS.reshape(-1).view(np.int32)[: IDS.size]).reshape(IDS.shape), "int64 bytes read as int32"),
     (IDS, padded(np.int32(IDS), IDS), "int32 bytes read as int64"),
@@ -127,7 +127,7 @@ def test_each_mistake_has_its_own_words():
     ("fed", "ran_in", "declared", "words"),
     [
         (interleaved(IMAGES), "fp32", "fp32", "the input in NHWC order"),
-        (normalized(PIXELS[:2, ::-1]), "fp16", None, "BGR before normalizing and pixels not divided by 255"),
+        (normalized(PIXELS[:2, ::-1]), "fp16", None, "BGR before normalizing, then pixels not divided by 255"),
         (UNIT[:1], "bf16", None, "pixels without ImageNet's mean"),
         (IMAGES[[1, 2, 0]], "fp16", "fp16", "the samples in another order"),
     ],
@@ -198,6 +198,18 @@ def test_a_guess_that_cannot_run_spoils_no_other():
     saved = save("saved", model, [{"ids": feeds["types"], "types": feeds["ids"]}], marked=True)
     report = compare(model, feeds, candidate=saved)
     assert [each.as_if for each in report.findings] == ['two inputs swapped ("ids" and "types")']
+
+
+def test_each_input_may_have_a_mistake_of_its_own():
+    b = Builder()
+    left, right = (b.conv(b.input(name, IMAGES.shape), 3, 4) for name in ("left", "right"))
+    model, feeds = b.model(b("Mul", left, right, name="y")), {"left": UNIT, "right": UNIT[::-1]}
+    for folder, fed, named in (
+        ("apart", {"left": UNIT[:, ::-1], "right": 0 * UNIT}, {'BGR ("left")', 'the input left as zeros ("right")'}),
+        ("alike", {name: x[:, ::-1] for name, x in feeds.items()}, {'BGR ("left" and "right")'}),
+    ):
+        report = compare(model, feeds, candidate=save(folder, model, [fed], marked=True))
+        assert {each.as_if for each in report.findings} == named
 
 
 def test_one_node_that_swaps_its_operands_stays_a_fault():

@@ -41,7 +41,7 @@ def find_misfed(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     if not so_far.findings and not so_far.doubts:
         return found
     for side in (each for each in evidence.sides if each.setup.traits.inputs_unchecked):
-        if finding := next(_findings(evidence, side, so_far), None):
+        for finding in _findings(evidence, side, so_far):
             is_new = all(each.as_if != finding.as_if for each in found.findings)  # one application may have made both
             found += Conclusions(
                 findings=[finding] if is_new else [],
@@ -102,14 +102,17 @@ def _looks_wrong(evidence: Evidence, side: SideEvidence, name: str) -> bool:
 def _search(
     evidence: Evidence, side: SideEvidence, stretches: Mapping[str, Stretch], wrong: list[str], *, only_plain: bool
 ) -> Iterator[Misfed]:
+    """Inputs that different tensors read may each have a mistake of their own."""
     session = evidence.session
     session.progress("Trying other inputs")
-    search = InputSearch(session, side, stretches, wrong)
-    if fits := search.run():
+    while wrong:
+        search = InputSearch(session, side, stretches, wrong)
+        if not (fits := search.run()):
+            return
         best = fits[0]
         yield Misfed(
             side=side.role,
-            tensor=next((name for name in best.tensors if name in wrong), best.tensors[0]),
+            tensor=next(name for name in best.tensors if name in wrong),
             sample=search.worst_sample,
             share=1.0 if set(best.tensors).issuperset(evidence.outputs) else None,
             as_if=Fed([fit.guess for fit in fits], len(session.inputs.names) > 1),
@@ -119,3 +122,4 @@ def _search(
             samples=len(session.inputs),
             only_plain=only_plain,
         )
+        wrong = [name for name in wrong if name not in best.tensors]
