@@ -31,7 +31,8 @@ def quoted(names: Iterable[str], limit: int = 3) -> str:
 
 
 def plural(noun: str, number: float) -> str:
-    return noun if number == 1 else f"{noun}s"
+    """An operator's name may end in an s already, as MatMulNBits does."""
+    return noun if number == 1 or (noun[0].isupper() and noun.endswith("s")) else f"{noun}s"
 
 
 def capitalized(text: str) -> str:

@@ -7,6 +7,7 @@ from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.graph.emulate import Factor
+from layerdiff.graph.nested import nodes_within
 from layerdiff.graph.operators import Trait
 from layerdiff.numerics.formats import FP32, TF32, coarsest
 
@@ -50,7 +51,8 @@ def _emulations(evidence: Evidence, output: str) -> Iterator[tuple[Store | None,
         yield emulations.in_float64(output), _OTHER_FP32
     if fmt is TF32 and side.assumed.gpu:
         seen = truncated_factors(evidence) if output in evidence.seen_node_by_node else None
-        products = [node.name for node in evidence.model.nodes if node.has(Trait.PRODUCT)]
+        nodes = (each for node in evidence.model.nodes for each in nodes_within(evidence.model, node))
+        products = [node.name for node in nodes if node.has(Trait.PRODUCT)]
         yield emulations.truncating(seen or frozenset((name, at) for name in products for at in (0, 1))), 1.0
 
 

@@ -1,7 +1,7 @@
 """The nodes inside a node: the branches of an If, the body of a Loop or a Scan, and functions."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -82,13 +82,6 @@ class Bodies:
         old, new = self.rewritten
         nodes = [each for node in body.nodes for each in (map(InnerNode, new) if node.proto is old.proto else [node])]
         return replace(body, nodes=nodes)
-
-    def nodes_in(self, node: Node) -> Iterator[Node]:
-        """At any depth, in every branch."""
-        for body in self.of(node).values():
-            for inner in body.nodes:
-                yield inner
-                yield from self.nodes_in(inner)
 
 
 def _own_function(model: Model, node: Node) -> Any:

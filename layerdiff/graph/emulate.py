@@ -15,9 +15,10 @@ from layerdiff.graph.float_types import ELEMENT_TYPES, FIRST_OPSET_WITH_BF16, co
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.opset import raise_opset
-from layerdiff.graph.retype import retype
+from layerdiff.graph.retype import retype_throughout
 from layerdiff.graph.round_trip import lazy_constant
 from layerdiff.graph.surgery import Surgery
+from layerdiff.graph.within import everywhere
 from layerdiff.numerics.formats import FP32, TF32
 
 _FIRST_OPSET_WITH_WHERE = 9
@@ -30,7 +31,7 @@ def emulated(model: Model, precision: Precision | None, folder: Path) -> Model:
     if precision is Precision.BF16 and model.opset < FIRST_OPSET_WITH_BF16:
         model = raise_opset(model, FIRST_OPSET_WITH_BF16)
     if precision in SIXTEEN_BIT or (precision is Precision.FP32 and narrow_formats(model)):
-        model = retype(model, precision, folder)
+        model = retype_throughout(model, precision, folder)
     if precision in (None, Precision.TF32):
         model = round_products(model)
     return round_for_real(model) if narrow_formats(model) else model
@@ -41,7 +42,7 @@ def round_for_real(model: Model) -> Model:
 
     The tensors inside the graph become FP32; its inputs and outputs keep their types.
     """
-    return _RealRounding(model).build()
+    return everywhere(model, lambda each: _RealRounding(each).build())
 
 
 class _RealRounding:
@@ -108,6 +109,10 @@ class _RealRounding:
 
 def round_products(model: Model, truncated: Container[Factor] = ()) -> Model:
     """TF32: the two factors of every product are rounded to eleven bits, by Veltkamp's splitting, or truncated."""
+    return everywhere(model, lambda each: _round_products(each, truncated))
+
+
+def _round_products(model: Model, truncated: Container[Factor]) -> Model:
     surgery = Surgery(model)
     splitter = surgery.constant("tf32.splitter", np.array(2.0 ** (FP32.bits - TF32.bits) + 1, np.float32))
 

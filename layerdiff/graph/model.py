@@ -267,7 +267,7 @@ class Model:
         specs |= {value.name: spec_of(value) for value in (*graph.output, *graph.value_info, *graph.input)}
         for name, tensor in self.initializers.items():
             specs[name] = Spec(name, helper.tensor_dtype_to_np_dtype(tensor.data_type), tuple(tensor.dims))
-        complete_types((node.proto for node in self.nodes if node.standard), self.opset, specs)
+        complete_types((node.proto for node in self.nodes), self.opset, specs)
         return specs
 
     def behind(self, tensors: Iterable[str], known: Callable[[str], bool] = lambda _: False) -> list[Node]:
@@ -299,8 +299,10 @@ class Model:
 
     def namer(self) -> Callable[[str], str]:
         """A source of names that nothing in this model has."""
-        taken = {*self.by_name, *self.initializers, *(spec.name for spec in self.inputs)}
-        taken.update(name for graph in graphs(self.proto.graph) for node in graph.node for name in node.output)
+        taken = set(self.by_name)
+        for graph in graphs(self.proto.graph):
+            taken.update(value.name for value in (*graph.input, *graph.initializer))
+            taken.update(name for node in graph.node for name in node.output)
 
         def fresh(name: str) -> str:
             while name in taken:

@@ -1,5 +1,6 @@
 """A graph's floats in another format, node by node, with Casts only where two formats meet."""
 
+import itertools
 from collections.abc import Collection
 from pathlib import Path
 
@@ -16,17 +17,29 @@ from layerdiff.graph.operators import Trait
 from layerdiff.graph.round_trip import lazy_constant
 from layerdiff.graph.surgery import Surgery
 from layerdiff.graph.weights import WeightFile
+from layerdiff.graph.within import everywhere
 from layerdiff.numerics.formats import DTYPES, FORMATS, Array, Mode, round_to
 
 
 def retype(model: Model, precision: Precision, scratch: Path, keep: Collection[str] = ()) -> Model:
     """The model computing in `precision`, but for the nodes in `keep`. Inputs and outputs keep their types."""
-    if model.proto.functions:
-        from onnx import inliner
-
-        model = relocate(inliner.inline_local_functions(model.proto), model.folder, model.label, scratch / "inlined")
+    model = _inlined(model, scratch)
     with WeightFile(scratch, "retyped.bin") as file:
         return _Retyper(model, Precision(precision), keep, file).build()
+
+
+def retype_throughout(model: Model, precision: Precision, scratch: Path) -> Model:
+    """Inside If, Loop and Scan too. What goes into a body, or from one iteration to the next, keeps its type."""
+    folders = (scratch / str(number) for number in itertools.count())
+    return everywhere(_inlined(model, scratch), lambda each: retype(each, precision, next(folders)))
+
+
+def _inlined(model: Model, scratch: Path) -> Model:
+    if not model.proto.functions:
+        return model
+    from onnx import inliner
+
+    return relocate(inliner.inline_local_functions(model.proto), model.folder, model.label, scratch / "inlined")
 
 
 def _rounded(values: Array, precision: Precision, name: str = "") -> TensorProto:

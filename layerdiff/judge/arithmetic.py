@@ -156,6 +156,8 @@ def _sound(case: Case, hypothesis: Hypothesis, left: Array) -> Judgement:
     fmt, ground = hypothesis.format, hypothesis.ground
     if fmt is FP32 and case.replay.decided and case.error_squares > _NO_FP32_ERROR**2 * squares(case.exact):
         return Judgement(coarse=True, detail="near-tie")
+    if fmt is FP32 and (asked := case.replay.asked):
+        return Judgement(arithmetic=Precision.FP32, detail=asked.name, coarse=True)
     if fmt is FP32 and hypothesis.algorithm:
         return Judgement(arithmetic=Precision.FP32, detail=hypothesis.detail, coarse=hypothesis.algorithm.coarse)
     if fmt is FP32:  # values that a 16-bit format also holds do not show that more bits were used

@@ -69,7 +69,7 @@ class Case:
 
     @cached_property
     def has_product(self) -> bool:
-        return any(node.has(Trait.PRODUCT) for node in self.replay.met)
+        return any(node.has(Trait.PRODUCT, Trait.HOLDS_PRODUCTS) for node in self.replay.met)
 
     @cached_property
     def stored(self) -> list[Format]:

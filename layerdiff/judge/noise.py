@@ -10,7 +10,7 @@ from layerdiff.data.store import as_array
 from layerdiff.graph.model import Node
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.evaluate import CannotReplay
-from layerdiff.judge.replay import FEW_CONSTANTS, Replay, decides, multiplies
+from layerdiff.judge.replay import FEW_CONSTANTS, Replay, asked_for, decides, multiplies
 from layerdiff.numerics.formats import FP32, TF32, Array, Format, is_unquantized_float, whole, widen
 from layerdiff.numerics.ops.base import FP32_UNIT, MASK, Computed, summing
 from layerdiff.numerics.stats import gap, rms
@@ -77,6 +77,8 @@ class _Trial:
         if result.size <= FEW_CONSTANTS and replay.model.static.issuperset(node.writes):
             return computed.values
         spread = np.nan_to_num(computed.spread(), posinf=0) * summing(computed.terms, fmt if coarse else FP32)
+        if asked := asked_for(computed):
+            spread = spread + np.nan_to_num(asked.allowance(0.0)) * abs(self.sign / size) / 2
         return [result + size * spread * (np.abs(result) < MASK) * self._signs(spread.shape), *others]
 
     def _signs(self, shape: tuple[int, ...]) -> Array:

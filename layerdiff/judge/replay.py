@@ -23,7 +23,8 @@ from layerdiff.numerics.formats import (
     is_unquantized_float,
     storage,
 )
-from layerdiff.numerics.ops.base import FP32_UNIT, Computed, Convention
+from layerdiff.numerics.ops import CONTRIB
+from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Computed, Convention
 
 _WHOLE_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQ"}  # bool and the integers
 FEW_CONSTANTS = 8  # up to this many are parameters, such as scales and sizes, which runtimes keep exact
@@ -31,7 +32,13 @@ FEW_CONSTANTS = 8  # up to this many are parameters, such as scales and sizes, w
 
 def multiplies(node: Node) -> bool:
     """Whether a GPU may run some of this node in TF32."""
-    return node.has(Trait.PRODUCT, Trait.HOLDS_PRODUCTS) or not node.standard or any(subgraphs(node.proto))
+    is_unknown = not node.standard and (node.domain, node.op) not in CONTRIB
+    return node.has(Trait.PRODUCT, Trait.HOLDS_PRODUCTS) or is_unknown or any(subgraphs(node.proto))
+
+
+def asked_for(computed: Computed) -> Algorithm | None:
+    """A coarse algorithm that the node's own attributes permit on any hardware, such as activations in INT8."""
+    return next((each for each in computed.algorithms if each.coarse and each.on_cpu), None)
 
 
 def decides(node: Node) -> bool:
@@ -62,6 +69,7 @@ class Replay:
         self.computed, self.source = Computed([]), Source.KERNEL  # of the last node
         self.by_runtime: dict[int, str] = {}  # the names of the nodes that ONNX Runtime evaluated, by their indices
         self.conventions: dict[Convention, Node] = {}  # those that would give another result, with the first such node
+        self.asked: Algorithm | None = None  # by some node before the last
         self._met: dict[int, Node] = {}
         self._around = stretch.last  # the stretch's own node that is being computed
         self.folded = self._behind_constant_decisions()
@@ -140,6 +148,7 @@ class Replay:
         if node is self.stretch.last:
             self.computed, self.source = computed, source
             return computed.values
+        self.asked = self.asked or asked_for(computed)
         deciding = decides(node) and (any(map(is_unquantized_float, operands.values())) or node.has(Trait.QUANTIZED))
         if deciding:
             self.decided[node.index] = computed.values

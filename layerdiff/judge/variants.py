@@ -75,6 +75,7 @@ def variant_of(replay: Replay, rounding: Rounding) -> Variant:
     def step(node: Node, operands: dict[str, Any]) -> list[Any]:
         if rounding.only_factors:
             names = node.inputs[:2] if node.has(Trait.PRODUCT) else []
+            names = node.reads[:3] if node.has(Trait.HOLDS_PRODUCTS) else names  # as queries, keys and values
         elif node.op == "Gather":  # only the rows that it picks, of a table that may be huge
             return [rounded(node.inputs[0], replay.evaluator.compute(node, operands)[0].values[0], rounding.first)]
         elif node.op in ("Resize", "Upsample") or node.has(Trait.QUANTIZED):

@@ -10,7 +10,10 @@ from layerdiff.judge.as_if.search import AsIf
 from layerdiff.numerics.ops.base import Convention
 from layerdiff.wording.say import say
 
-_CONVENTIONS = {Convention.POOL_COUNTS_OVERHANG: "a last window's overhang counted as padding"}
+_CONVENTIONS = {
+    Convention.POOL_COUNTS_OVERHANG: "a last window's overhang counted as padding",
+    Convention.WINDOW_BESIDE_THE_QUERY: "a local window of one more key",
+}
 
 
 @say.register

@@ -13,7 +13,12 @@ _CONVENTIONS = {
         "has a last window that overhangs the padding, for which there are two conventions. The {} counts the "
         "overhang as padding, as ONNX's tests do; the {} leaves it out, as PyTorch and ONNX Runtime do.",
         "Pad the input so that every window fits, and set ceil_mode=0. That means the same everywhere.",
-    )
+    ),
+    Convention.WINDOW_BESIDE_THE_QUERY: Words(
+        "has a local_window_size, for which there are two conventions. The {} attends to that many keys before the "
+        "query's own, as ONNX Runtime 1.23 does; the {} counts the query's own among them, as 1.32 does.",
+        "Run the version that the model was exported for, or change local_window_size by one.",
+    ),
 }
 
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from layerdiff.numerics.formats import Array
-from layerdiff.numerics.ops.base import Call, Computed, Unsupported
+from layerdiff.numerics.ops.base import Call, Computed, Convention, Unsupported
 from layerdiff.numerics.ops.composing import refuse_unknown, step, with_results
 from layerdiff.numerics.ops.dot_product import Attention
 from layerdiff.numerics.ops.heads import Operand, split_heads
@@ -175,6 +175,9 @@ def grouped(call: Call) -> Computed:
     window, bias, sinks = call.get("local_window_size", -1), call.optional(10), call.optional(11)
     if window == 0:
         raise Unsupported
+    has_window = 0 < window < used
+    if has_window and Convention.WINDOW_BESIDE_THE_QUERY in call.conventions:
+        window += 1
     if sinks is None and call.get("smooth_softmax") == 1:
         sinks = np.zeros(call.get("num_heads"))
     attention = Attention(
@@ -191,4 +194,6 @@ def grouped(call: Call) -> Computed:
         joined=True,
     )
     presents = (cache.holding(past, new, np.nan).as_result() for past, new in zip(pasts, (k, v), strict=True))
-    return with_results(call, attention.computed(), *presents)
+    computed = with_results(call, attention.computed(), *presents)
+    computed.conventions = [Convention.WINDOW_BESIDE_THE_QUERY] if has_window else []
+    return computed
