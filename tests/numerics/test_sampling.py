@@ -5,6 +5,7 @@ import onnx
 import pytest
 from numpy import float32
 
+from layerdiff.numerics.ops.base import Unsupported
 from tests.numerics.support import Use, assert_tells_apart, conforms, normal
 
 IMAGE = normal(1, 4, 37, 150)  # too large for the slow second opinion of `onnx.reference`
@@ -73,6 +74,13 @@ def test_a_crop_is_filled_outside_the_image():
 def test_a_size_is_the_floor_of_an_fp32_product():
     use = resize(0.7, 0.9, normal(1, 1, 10, 10))  # in float64, these scales give 6.99 and 8.99
     assert use.exact().shape == use.by_runtime().shape == (1, 1, 7, 9)
+
+
+def test_a_scale_too_small_to_change_the_shape_is_left_to_others():
+    use = resize(1.05, 1.05, normal(1, 1, 10, 10), mode="linear")
+    np.testing.assert_array_equal(use.by_runtime(), use.operands[0])
+    with pytest.raises(Unsupported):
+        use.exact()
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

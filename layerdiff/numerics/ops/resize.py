@@ -103,6 +103,8 @@ def _changed_axes(call: Call) -> list[_Axis]:
     scales, counts = _scales_and_sizes(call, np.array([x.shape[index] for index in listed], np.float32))
     if not x.size or not (counts > 0).all():
         raise Unsupported
+    if (scales != 1).any() and counts.tolist() == [x.shape[index] for index in listed]:
+        raise Unsupported  # ONNX interpolates at such a scale, and ONNX Runtime copies what keeps its shape
     roi = _given(call, 1) if mode == _CROP else None
     crops = np.array([[0, 1]] * len(listed) if roi is None else roi.reshape(2, -1).T, np.float32)
     return [
