@@ -77,8 +77,8 @@ class _Trial:
         if result.size <= FEW_CONSTANTS and replay.model.static.issuperset(node.writes):
             return computed.values
         spread = np.nan_to_num(computed.spread(), posinf=0) * summing(computed.terms, fmt if coarse else FP32)
-        if asked := asked_for(computed):
-            spread = spread + np.nan_to_num(asked.allowance(0.0)) * abs(self.sign / size) / 2
+        if costlier := asked_for(computed) or next((each for each in computed.algorithms if each.usual), None):
+            spread = spread + np.nan_to_num(costlier.allowance(0.0), posinf=0) * abs(self.sign / size) / 2
         return [result + size * spread * (np.abs(result) < MASK) * self._signs(spread.shape), *others]
 
     def _signs(self, shape: tuple[int, ...]) -> Array:

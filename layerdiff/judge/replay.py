@@ -25,6 +25,7 @@ from layerdiff.numerics.formats import (
 )
 from layerdiff.numerics.ops import CONTRIB
 from layerdiff.numerics.ops.base import FP32_UNIT, Algorithm, Computed, Convention
+from layerdiff.numerics.ops.ties import NEAR_TIE
 
 _WHOLE_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQ"}  # bool and the integers
 FEW_CONSTANTS = 8  # up to this many are parameters, such as scales and sizes, which runtimes keep exact
@@ -38,7 +39,8 @@ def multiplies(node: Node) -> bool:
 
 def asked_for(computed: Computed) -> Algorithm | None:
     """A coarse algorithm that the node's own attributes permit on any hardware, such as activations in INT8."""
-    return next((each for each in computed.algorithms if each.coarse and each.on_cpu), None)
+    coarse = (each for each in computed.algorithms if each.coarse and each.on_cpu)
+    return next((each for each in coarse if each.name != NEAR_TIE), None)
 
 
 def decides(node: Node) -> bool:

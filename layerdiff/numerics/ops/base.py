@@ -63,6 +63,7 @@ class Algorithm:
     on_cpu: bool = True
     leans: float = 0.0  # the share of what it adds to the allowance that may be one-sided
     coarse: bool = False  # even in FP32, it errs by far more than FP32's rounding
+    usual: bool = False  # common runtimes do so in FP32, so it is also allowed for where the node is not observed
 
 
 @dataclass(frozen=True)

@@ -184,7 +184,7 @@ def resize(call: Call) -> Computed:
     tie = near_tie(lambda u: u * resized.spread, lambda _: resized.jumped)
     if resized.mode == "nearest":
         return Computed([resized.y], fp32_unit=IEEE_UNIT, algorithms=[tie])
-    sliding = Algorithm("interpolation", lambda u: u * resized.spread + resized.slid, leans=1.0)
+    sliding = Algorithm("interpolation", lambda u: u * resized.spread + resized.slid, leans=1.0, usual=True)
     return Computed(
         [resized.y],
         lambda: resized.spread,

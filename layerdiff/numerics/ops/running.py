@@ -29,7 +29,7 @@ def _running_sum(spread: Callable[[], Array], lost: Callable[[float], Array], te
     def allowance(u: float) -> Array:
         return u * summing(terms, FP32 if u < FP16.unit else FP16) * spread() + 2 * lost(u)
 
-    return Algorithm("running sum", allowance, leans=1.0)
+    return Algorithm("running sum", allowance, leans=1.0, usual=True)
 
 
 def cumulative_sum(call: Call) -> Computed:

@@ -42,7 +42,9 @@ def _transformed(spectrum: Array, axis: int, length: int, *, onesided: bool = Fa
         lost = _ANGLE_ROUNDINGS * length * FP32.unit
         as_narrow_formats = lost > FP16.unit / 2
         computed.algorithms.append(
-            Algorithm("rounded angles", lambda u: (u + lost) * spread(), leans=1.0, coarse=as_narrow_formats)
+            Algorithm(
+                "rounded angles", lambda u: (u + lost) * spread(), leans=1.0, coarse=as_narrow_formats, usual=True
+            )
         )
     return computed
 
