@@ -13,6 +13,7 @@ from layerdiff.wording.say import say
 _CONVENTIONS = {
     Convention.POOL_COUNTS_OVERHANG: "a last window's overhang counted as padding",
     Convention.WINDOW_BESIDE_THE_QUERY: "a local window of one more key",
+    Convention.ROI_MAX_OF_SAMPLES: "the largest interpolated sample",
 }
 
 

@@ -19,6 +19,11 @@ _CONVENTIONS = {
         "query's own, as ONNX Runtime 1.23 does; the {} counts the query's own among them, as 1.32 does.",
         "Run the version that the model was exported for, or change local_window_size by one.",
     ),
+    Convention.ROI_MAX_OF_SAMPLES: Words(
+        "takes a maximum, for which there are two conventions. The {} takes the largest interpolated sample, as "
+        "OpenVINO does; the {} takes the largest weighted corner, as ONNX's tests and ONNX Runtime do.",
+        "Use mode=avg with one bin for each sample and sampling_ratio=1, then a MaxPool.",
+    ),
 }
 
 

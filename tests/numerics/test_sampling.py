@@ -5,7 +5,9 @@ import onnx
 import pytest
 from numpy import float32
 
-from layerdiff.numerics.ops.base import Unsupported
+from layerdiff.numerics.formats import widen
+from layerdiff.numerics.ops import KERNELS
+from layerdiff.numerics.ops.base import Call, Unsupported
 from tests.numerics.support import Use, assert_tells_apart, conforms, normal
 
 IMAGE = normal(1, 4, 37, 150)  # too large for the slow second opinion of `onnx.reference`
@@ -159,3 +161,12 @@ def test_a_box_of_a_whole_number_of_pixels_to_a_bin_may_get_one_more_sample():
     use = roi_align(float32([[10, 10, 30, 38]]))
     assert use.judgement(use.but(sampling_ratio=3).by_runtime()).detail == "near-tie"
     assert roi_align(float32([[10, 10, 29, 37]])).is_fault(use.but(sampling_ratio=3).by_runtime())
+
+
+def test_the_other_reading_of_a_maximum_is_that_of_the_samples():
+    use = roi_align(mode="max", sampling_ratio=2)
+    call = Call(use.op, [*map(widen, use.operands)], use.attributes, 16, 1, frozenset(use.computed().conventions))
+    samples = roi_align(output_height=14, output_width=10, sampling_ratio=1).by_runtime()
+    largest = samples.reshape(20, 4, 7, 2, 5, 2).max((3, 5))
+    np.testing.assert_allclose(KERNELS[use.op](call).values[0], largest, atol=2e-4)
+    assert np.abs(use.exact() - largest).max() > 0.1

@@ -31,6 +31,7 @@ class Convention(Enum):
     """A second reading of an operator that is in wide use. Kernels follow the first unless they are asked for it."""
 
     POOL_COUNTS_OVERHANG = auto()  # what a last window in ceil_mode overhangs counts as padding. PyTorch leaves it out
+    ROI_MAX_OF_SAMPLES = auto()  # RoiAlign takes the largest interpolated sample, and not the largest weighted corner
     WINDOW_BESIDE_THE_QUERY = (
         auto()
     )  # GroupQueryAttention's window leaves out the query's own key, and so is one longer

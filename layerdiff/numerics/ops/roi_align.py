@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from layerdiff.numerics.formats import FP32, Array
-from layerdiff.numerics.ops.base import IEEE_UNIT, Algorithm, Call, Computed, Unsupported
+from layerdiff.numerics.ops.base import IEEE_UNIT, Algorithm, Call, Computed, Convention, Unsupported
 from layerdiff.numerics.ops.interpolation import filter_taps
 from layerdiff.numerics.ops.ties import near_tie
 
@@ -60,6 +60,12 @@ def _largest(crop: Array, rows: _Side, columns: _Side) -> Array:
     return functools.reduce(np.maximum, (corner.max((2, 4)) for corner in corners))
 
 
+def _largest_sample(crop: Array, rows: _Side, columns: _Side) -> Array:
+    lines = crop[:, rows.pixels[0]] * rows.weights[0][..., None] + crop[:, rows.pixels[1]] * rows.weights[1][..., None]
+    samples = lines[..., columns.pixels[0]] * columns.weights[0] + lines[..., columns.pixels[1]] * columns.weights[1]
+    return samples.max((2, 4))
+
+
 def _slopes(crop: Array, axis: int) -> Array:
     """For each pixel, the steps to its two neighbours, averaged."""
     lines = np.moveaxis(crop, axis, 0)
@@ -94,6 +100,8 @@ def _pooled(call: Call, pool: Callable[[Array, _Side, _Side], Array], lean: Sequ
 
 def roi_align(call: Call) -> Computed:
     pool, spread_of = (_largest, _largest_spread) if call.get("mode") == "max" else (_average, _average_spread)
+    if pool is _largest and Convention.ROI_MAX_OF_SAMPLES in call.conventions:
+        pool = _largest_sample
     y = _pooled(call, pool)
     spread = functools.cache(lambda: _pooled(call, spread_of))
 
@@ -108,4 +116,5 @@ def roi_align(call: Call) -> Computed:
         spread,
         fp32_unit=IEEE_UNIT,
         algorithms=[near_tie(lambda u: u * spread(), lambda _: jumped(FP32.unit)), narrow],
+        conventions=[Convention.ROI_MAX_OF_SAMPLES] if call.get("mode") == "max" else [],
     )
