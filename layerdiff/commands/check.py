@@ -18,6 +18,7 @@ from layerdiff.diagnosis.check.repair import repair
 from layerdiff.diagnosis.check.review import all_problems
 from layerdiff.diagnosis.check.validity import Validity
 from layerdiff.graph import files
+from layerdiff.graph.draws import Noise
 from layerdiff.graph.model import Model, trivial_model
 from layerdiff.graph.synthesize import random_samples
 from layerdiff.numerics.stats import distance
@@ -28,6 +29,8 @@ _SAME_OUTPUTS = 1e-4  # relative L2; a converted node may order its FP32 sums di
 
 
 def check(source: str, target: Path | None, options: Options, progress: Progress) -> CheckReport:
+    if python := [each for each in options.ops if each not in options.op_libraries]:
+        raise InputError(f"`check` asks what the runtimes can load, which {python[0]} does not change. Leave it out.")
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(contextlib.closing(Scratch()))
         essential, *others = (stack.enter_context(contextlib.closing(x)) for x in select.open_loaders(options, scratch))
@@ -79,6 +82,13 @@ def _write_repaired(report: CheckReport, validity: Validity, loaders: Sequence[L
     return words.wrote(target, repaired, left)
 
 
+def _with_noise(model: Model, noise: Noise) -> Model:
+    """One whose opset is too old for that keeps its own."""
+    with contextlib.suppress(InputError):
+        return noise.fixed_in(model)
+    return model
+
+
 def _try_copy(report: CheckReport, model: Model, repaired: Model, settings: Settings) -> str | None:
     """Run both on random inputs. Returns why the copy must not be written, if there is a reason."""
     options, scratch = settings.options, settings.scratch
@@ -89,14 +99,15 @@ def _try_copy(report: CheckReport, model: Model, repaired: Model, settings: Sett
     except InputError as error:
         report.notes.append(words.copy_not_run(error))
         return None
+    noise = Noise(options.seed, [repaired, model])
     with contextlib.closing(select.open_oracle(options, scratch)) as oracle:
         try:
-            after = oracle.run(Request(repaired, inputs))
+            after = oracle.run(Request(_with_noise(repaired, noise), inputs))
         except RunFailure as failure:
             return words.copy_fails(failure)
         report.notes.append(words.COPY_RAN)
         with contextlib.suppress(RunFailure):  # an original that does not run is why there is a copy
-            before = oracle.run(Request(model, inputs))
+            before = oracle.run(Request(_with_noise(model, noise), inputs))
             if any(distance(after.get(name), before.get(name)) > _SAME_OUTPUTS for name in model.outputs):
                 return words.COPY_DIFFERS
     return None

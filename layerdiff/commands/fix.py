@@ -121,10 +121,11 @@ def _prepare_search(whole: Session, precision: Precision, samples: int) -> FixSe
     session.progress("Running the reference")
     check_disk(session)
     reference = Observer(session, session.reference)
+    reference.observe(session.model.outputs if precision is Precision.INT8 else None)
+    if missing := [name for name in session.model.outputs if name not in reference.result().trace]:
+        raise InputError(f'The reference cannot compute "{missing[0]}". Give its custom operators with --ops.')
     if precision is Precision.INT8:
-        reference.observe(session.model.outputs)
         return QuantizerSearch(session, reference)
-    reference.observe()
     return FloatSearch(session, reference, precision)
 
 

@@ -94,18 +94,20 @@ class StandIns:
         """For the evaluator."""
         if self.function_for(node):
             return partial(self._by_function, model, node)
+        if node.standard and (node.domain, node.op) in self._lacking:  # a later opset's namesake may be another thing
+            return partial(_unknowable, Why.NO_EVALUATOR)
         if self._noise and self.same_noise and draws(model, node):
             dtype = helper.tensor_dtype_to_np_dtype(asked) if (asked := node.attributes.get("dtype")) else None
             return partial(draw, pool=self._noise.pool(node), dtype=dtype)
-        return _unknowable if not self.same_noise and node in self.random else None
+        return partial(_unknowable, Why.RANDOM) if not self.same_noise and node in self.random else None
 
     def _by_function(self, model: Model, node: Node, call: Call) -> Computed:
         results = [widen(each) for each in self.compute(model, node, call.inputs)]
         return Computed(results, probe=any(map(is_unquantized_float, results)))
 
 
-def _unknowable(call: Call) -> Computed:
-    raise CannotReplay(Reason(Why.RANDOM))
+def _unknowable(why: Why, call: Call) -> Computed:
+    raise CannotReplay(Reason(why))
 
 
 def _lacking_operators(model: Model, oracle: Callable[[], Oracle]) -> list[tuple[str, str]]:

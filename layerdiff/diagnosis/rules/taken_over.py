@@ -104,7 +104,8 @@ def _custom_operators(evidence: Evidence) -> Conclusions:
     spare = set(stand_ins.offered).difference(node.op for node in model.nodes)
     hint = next(filter(None, (near_miss(op, sorted(spare)) for op in operators)), "")
     fact = CustomOperators(operators or [node.op for node in nodes], not set(used).isdisjoint(lent), missing, hint)
-    return Conclusions(doubts=[fact]) if missing else Conclusions(notes=[fact])
+    is_all_there_is = evidence.complete and not evidence.candidate.with_status(Status.SOUND, Status.FAULT)
+    return Conclusions(doubts=[fact]) if missing or is_all_there_is else Conclusions(notes=[fact])
 
 
 def _noise(evidence: Evidence) -> Conclusions:
