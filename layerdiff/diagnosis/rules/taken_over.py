@@ -82,6 +82,12 @@ def operand_errors(evidence: Evidence, nodes: Sequence[Node]) -> dict[str, float
     return {name: evidence.totals[name].rel_l2 for node in nodes for name in node.reads if name in evidence.totals}
 
 
+def spoiled_operands(evidence: Evidence, nodes: Sequence[Node]) -> dict[str, float]:
+    """Those that are past the limit. The outputs do not show that."""
+    limit, errors = evidence.session.options.max_error, operand_errors(evidence, nodes)
+    return {name: error for name, error in errors.items() if not error <= limit and evidence.totals[name].outside}
+
+
 def explain_taken_over(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     found = _custom_operators(evidence) + _noise(evidence)
     closed = closed_nodes(evidence)
@@ -126,7 +132,5 @@ def _doubt_above(evidence: Evidence, node: Node, below_findings: set[str]) -> Fa
     if stretch and any(not each.has(Trait.EXACT, Trait.ROUNDS_ONCE) for each in stretch.working[:-1]):
         unseen = {name for each in stretch.working[:-1] for name in each.writes}
         return UnseenAbove(node, [name for name in node.reads if name in unseen])
-    for name, error in operand_errors(evidence, [node]).items():
-        if not error <= evidence.session.options.max_error and evidence.totals[name].outside:
-            return None if name in below_findings else WrongOperand(node, name, error)
-    return None
+    spoiled = spoiled_operands(evidence, [node])
+    return next((WrongOperand(node, name, spoiled[name]) for name in spoiled if name not in below_findings), None)
