@@ -29,6 +29,7 @@ def judge_detections(replay: Replay, sample: int, assumed: Assumptions) -> dict[
     if any(value.shape != replay.exact(name).shape for name, value in seen.items()):
         return None
     tallies = {name: Tally(0, 0).add(seen[name], replay.exact(name)) for name in replay.stretch.targets}
+    reason: Reason | None
     if not all(np.isfinite(replay.values[name]).all() for name in node.reads):
         status, reason, fmt = Status.UNJUDGED, Reason(Why.BROKEN_INPUTS), FP32
     elif not detections_hold(replay.evaluator.call(node, replay.values), [0.0] * 3, exact, FP16.unit):

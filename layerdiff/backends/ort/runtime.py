@@ -184,7 +184,8 @@ class Plain(_OnCpu, Oracle):
         try:
             self._worker.call("load", model=alone.SerializeToString(), libraries=self._libraries)
         except RunFailure as failure:
-            return bool(_NO_SUCH_KERNEL.search(failure.words))
+            # It has old schemas for some of TensorRT's plugins, and may refuse a node by those first.
+            return alone.graph.node[0].op_type.endswith("_TRT") or bool(_NO_SUCH_KERNEL.search(failure.words))
         return False
 
 

@@ -123,7 +123,7 @@ def _below_taken_over(evidence: Evidence, name: str, plain: Store) -> Conclusion
     marked, total = evidence.totals[name].rel_l2, evidence.compare(name, plain, evidence.reference.seen.shipped)
     entering = max([marked, evidence.format.unit, *operand_errors(evidence, nodes).values()])
     if not total.outside or total.rel_l2 <= min(_MAGNIFIED * entering, evidence.session.options.max_error):
-        return Conclusions()
+        return Conclusions(accounted=[name])  # no emulation has that rounding either
     is_random = not above.isdisjoint(evidence.session.stand_ins.random) and not evidence.session.stand_ins.same_noise
     drift = UnjudgedDrift(name, total.rel_l2, marked, Reason(Why.RANDOM if is_random else Why.NO_EVALUATOR))
     return Conclusions(doubts=[drift], accounted=[name])

@@ -14,8 +14,8 @@ from layerdiff.numerics.plugins.efficient_nms import candidates
 OPERATOR = "EfficientNMS_TRT"
 _SURELY_LOOKED_AT = 2000  # of the highest scores; it depends on the GPU, and this is the least in the plugin's source
 _DENSE_BELOW = 0.007  # under this threshold, the plugin fills free rows with rejected boxes, and scores them -32768
-_ROUNDINGS = 2  # of a value that is only picked: as it is read, and as it was returned to us
-_DECODING_ROUNDINGS = 8  # of a corner or a sigmoid: up to three operands, an exponential that is fast, and four steps
+_ROUNDINGS = 2  # of a value that takes one step at most: in the plugin, and as it was returned to us
+_FAST_ROUNDINGS = 8  # of one that takes several, among them a fast exponential or a division
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ def detections_hold(call: Call, slack: Sequence[Array | float], results: Sequenc
             rows = rows[scores[image, rows] > 0] if threshold else rows[scores[image, rows] >= 0]
         passing = chances[image] + score_slack[image] >= threshold * (1 - _ROUNDINGS * unit)
         box, label = np.nonzero(passing & (np.arange(chances.shape[2]) != call.get("background_class", -1)))
-        offered = _Boxes(*(each[image, box, label] for each in (corners, corner_slack, chances, score_slack)), label)
+        at = image, box, label
+        offered = _Boxes(corners[at], corner_slack[at], chances[at], score_slack[at], label)
         chosen = _identify(offered, boxes[image, rows], scores[image, rows], labels[image, rows])
         if chosen is None or not _is_greedy(call, offered, chosen, unit, full=len(rows) == most):
             return False
@@ -64,8 +65,12 @@ def _with_slack(call: Call, slack: Sequence[Array | float], unit: float) -> tupl
     corners = corners[:, :, :1] if corners.strides[2] == 0 else corners  # shared boxes are worked out once
     decoded = coding or operands[2] is not None
     size = np.tile(np.maximum(np.abs(corners[..., :2]), np.abs(corners[..., 2:])), 2) if decoded else np.abs(corners)
-    corner_slack = (_DECODING_ROUNDINGS if decoded else _ROUNDINGS) * unit * size
-    score_slack = (_DECODING_ROUNDINGS if activation else _ROUNDINGS) * unit * np.abs(chances)
+    corner_slack = _ROUNDINGS * unit * size
+    if operands[2] is not None:
+        corner_slack = (
+            corner_slack + _FAST_ROUNDINGS * unit * np.tile(np.abs(corners[..., 2:] - corners[..., :2]), 2) / 2
+        )
+    score_slack = (_FAST_ROUNDINGS if activation else _ROUNDINGS) * unit * np.abs(chances)
     for index, operand in enumerate(operands):
         if operand is None:
             continue
@@ -95,7 +100,7 @@ def _identify(offered: _Boxes, corners: Array, scores: Array, labels: Array) -> 
 
 def _is_greedy(call: Call, offered: _Boxes, chosen: list[int], unit: float, *, full: bool) -> bool:
     """The chosen come in order and spare each other, and each other candidate has a reason to be missing."""
-    limit, margin = call.get("iou_threshold", 0.5), 1 + _DECODING_ROUNDINGS * unit
+    limit, margin = call.get("iou_threshold", 0.5), 1 + _FAST_ROUNDINGS * unit
     kept = offered[chosen]
     highest = kept.scores + kept.score_slack
     if (np.minimum.accumulate(highest) < kept.scores - kept.score_slack).any():
