@@ -1,6 +1,6 @@
 """A run that leaves some nodes out. Their results are known beforehand, or computed here between pieces."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from layerdiff.graph.model import Model, Node
 from layerdiff.numerics.formats import Array
 
 Run = Callable[[Request], Store]
-Compute = Callable[[Model, Node, Sequence[Array | None]], Sequence[Any]]
+Compute = Callable[[Model, Node, Mapping[str, Array]], Sequence[Any]]
 
 
 class RunAround:
@@ -119,7 +119,7 @@ class RunAround:
             raise RunFailure(f'{node} cannot be computed: the run gave no "{unknown[0]}".')
 
         def results(sample: int) -> Iterator[tuple[str, Any]]:
-            operands = [self._value(name, sample) if name else None for name in node.inputs]
+            operands = {name: self._value(name, sample) for name in node.reads}
             values = self._compute(self._model, node, operands)
             return ((name, value) for name, value in zip(node.outputs, values, strict=False) if name)
 

@@ -33,10 +33,6 @@ class Function:
     path: Path
     code: Callable[..., Any]
 
-    @property
-    def shipped(self) -> bool:
-        return self.path == SHIPPED
-
     def compute(self, model: Model, node: Node, operands: Sequence[Any]) -> list[Any]:
         """The node's results. Both they and what the function gets are in the model's types."""
 

@@ -72,7 +72,8 @@ class Observer:
 
     def _way_around(self) -> str:
         stand_ins, model = self.session.stand_ins, self.side.model
-        lacking = [node.op for node in stand_ins.opaque(model) if node in stand_ins.custom_operators(model, node)]
+        inner = [each for node in stand_ins.opaque(model) for each in stand_ins.custom_operators(model, node)]
+        lacking = [node.op for node in inner if not stand_ins.function_for(node)]
         if not lacking or self.side.role is Role.REFERENCE or not self.side.traits.oracle_kernels:
             return ""
         hint = near_miss(lacking[0], stand_ins.offered)

@@ -91,9 +91,12 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
 def _stand_in_choices(stand_ins: StandIns, candidate: SideSetup, options: Options) -> Iterator[Choice]:
     if stand_ins.same_noise and stand_ins.random:
         yield SameNoise([node.name for node in stand_ins.random], options.seed)
-    functions = {node.op: each for node in candidate.model.nodes if (each := stand_ins.function_for(node))}
+    computed = stand_ins.computed(candidate.model)
+    inner = [each for node in computed for each in stand_ins.custom_operators(candidate.model, node)]
+    functions = {node.op: each for node in inner if (each := stand_ins.function_for(node))}
     if functions and candidate.live and candidate.traits.oracle_kernels:
-        yield ComputedByFunction(list(functions), list(dict.fromkeys(each.path.name for each in functions.values())))
+        names = list(dict.fromkeys(each.path.name for each in functions.values()))
+        yield ComputedByFunction(list(functions), names, [node.name for node in computed if node not in inner])
 
 
 def _start_reference(options: Options, workspace: Workspace) -> Source | None:

@@ -19,14 +19,15 @@ from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.vocabulary import Role
 from layerdiff.data.scratch import Scratch
-from layerdiff.data.store import Store
+from layerdiff.data.store import Store, as_array
 from layerdiff.data.trace import Trace
 from layerdiff.graph.draws import random_nodes
 from layerdiff.graph.measure import tensor_bytes
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.quantizers import is_quantized
-from layerdiff.judge.evaluate import Evaluator
+from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.session.around import Run, RunAround
+from layerdiff.session.functions import in_own_type
 from layerdiff.session.samples import RandomInputs
 from layerdiff.session.stand_ins import SameNoise, StandIns
 
@@ -53,6 +54,7 @@ class ComputedByFunction:
 
     operators: Sequence[str]
     files: Sequence[str]
+    holders: Sequence[str]  # nodes with such an operator in their bodies, which layerdiff computed whole
 
 
 Choice = select.Substitute | RandomInputs | MatchedByPlace | SameNoise | ComputedByFunction
@@ -219,7 +221,17 @@ class Session:
         skipped = self._skipped(runtime, model, lent) if lent is not None else []
         if not computed and not skipped:
             return run_fixed(request)
-        return RunAround(request, run_fixed, self.scratch, computed, stand_ins.compute, skipped, lent).result()
+        return RunAround(request, run_fixed, self.scratch, computed, self._compute, skipped, lent).result()
+
+    def _compute(self, model: Model, node: Node, operands: Mapping[str, Any]) -> list[Any]:
+        """By its function or, if that is needed in its body, node by node."""
+        if function := self.stand_ins.function_for(node):
+            return function.compute(model, node, [operands.get(name) for name in node.inputs])
+        try:
+            results = self.evaluator(model).values(node, operands)
+        except CannotReplay:
+            raise RunFailure(f"{node} holds a custom operator, and cannot be computed node by node.") from None
+        return [in_own_type(model, name, as_array(x)) for name, x in zip(node.outputs, results, strict=False)]
 
     def _skipped(self, runtime: Runtime, model: Model, lent: Store) -> list[Node]:
         """The nodes that take the lender's results. A random one that it did not record draws our noise instead."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import onnx
 from onnx import helper
@@ -80,20 +79,18 @@ class StandIns:
         return [each for each in inner if (each.domain, each.op) in self._lacking]
 
     def computed(self, model: Model) -> list[Node]:
-        """The nodes that a function computes."""
-        return [node for node in model.nodes if self.function_for(node)] if self._functions else []
+        """The nodes that a function computes, or whose bodies need no more than such functions."""
+        custom = ((node, self.custom_operators(model, node)) for node in model.nodes if self._functions)
+        return [node for node, inner in custom if inner and all(map(self.function_for, inner))]
 
     def opaque(self, model: Model) -> list[Node]:
         """The nodes that neither the oracle nor a function can run."""
-        return [node for node in model.nodes if self.custom_operators(model, node) and not self.function_for(node)]
-
-    def compute(self, model: Model, node: Node, operands: Sequence[Any]) -> list[Any]:
-        return self._functions[node.domain, node.op].compute(model, node, operands)
+        return [node for node in model.nodes if not all(map(self.function_for, self.custom_operators(model, node)))]
 
     def kernel(self, model: Model, node: Node) -> Kernel | None:
         """For the evaluator."""
-        if self.function_for(node):
-            return partial(self._by_function, model, node)
+        if function := self.function_for(node):
+            return partial(_by_function, function, model, node)
         if node.standard and (node.domain, node.op) in self._lacking:  # a later opset's namesake may be another thing
             return partial(_unknowable, Why.NO_EVALUATOR)
         if self._noise and self.same_noise and draws(model, node):
@@ -101,9 +98,10 @@ class StandIns:
             return partial(draw, pool=self._noise.pool(node), dtype=dtype)
         return partial(_unknowable, Why.RANDOM) if not self.same_noise and node in self.random else None
 
-    def _by_function(self, model: Model, node: Node, call: Call) -> Computed:
-        results = [widen(each) for each in self.compute(model, node, call.inputs)]
-        return Computed(results, probe=any(map(is_unquantized_float, results)))
+
+def _by_function(function: Function, model: Model, node: Node, call: Call) -> Computed:
+    results = [widen(each) for each in function.compute(model, node, call.inputs)]
+    return Computed(results, probe=any(map(is_unquantized_float, results)))
 
 
 def _unknowable(why: Why, call: Call) -> Computed:

@@ -47,9 +47,10 @@ def _same_noise(fact: SameNoise) -> str:
 
 @say.register
 def _computed_by_function(fact: ComputedByFunction) -> str:
+    holders = f" It lies inside {quoted(fact.holders, 2)}, which the candidate did not run." if fact.holders else ""
     return (
         f"The candidate has no {listing(fact.operators)}, so both sides compute that with {listing(fact.files)}. "
-        "This tests the nodes around it, and no plugin."
+        f"This tests the nodes around it, and no plugin.{holders}"
     )
 
 

@@ -121,6 +121,15 @@ def test_a_live_candidate_lends_its_results(command, monkeypatch):
     assert findings(report) == [("fault", ["h_node"])]
 
 
+def test_a_plugin_inside_a_function():
+    wrap = '<domain: "my", opset_import: ["": 17, "my": 1]> Wrap (v) => (w) {w = my.Swish<beta=2.0>(v)}'
+    model = model_of("h = Tanh(x) p = my.Wrap(h) y = Sin(p)", more=wrap)
+    assert compare(model, X, candidate=recording()).unjudged == ["p_node"]
+    assert findings(compare(model, X, candidate=recording(beta=1), ops=ops())) == [("fault", ["p_node"])]
+    report = compare(model, X, candidate="ort", ops=ops())
+    assert report.verdict == "match" and 'inside "p_node"' in report.setup[-1]
+
+
 def test_functions_and_contrib_operators_are_not_custom():
     own = '<domain: "my", opset_import: ["": 17]> Swish (v) => (w) {w = Neg(v)}'
     model = model_of("h = com.microsoft.Gelu(x) y = my.Swish(h)", more=own)
