@@ -14,6 +14,7 @@ from layerdiff.judge.evaluate import Source
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
 from layerdiff.judge.replay import Replay
 from layerdiff.numerics.formats import Array, is_unquantized_float, out_of_integer_range
+from layerdiff.numerics.stats import distance
 
 # Relative L2. Evaluators that take different algorithms differ by up to this in FP32, which is a fifth of one FP16
 # rounding. Below it, it does not matter which of them is right.
@@ -104,6 +105,9 @@ def _bears_out(source: Source, replay: Replay, name: str, actual: Array, assumed
     other, exact = _opinion(source, replay, name), replay.exact(name)
     if other is None:
         return None
+    # Some hypotheses are tested on the replay with rounded operands, whatever result is given as the exact one.
+    if distance(actual, other) > distance(actual, exact):
+        return False
     comparable = is_unquantized_float(other) and other.shape == exact.shape and replay.source is not Source.RUNTIME
     if comparable and not judge_float(Case(replay, name, other, Assumptions(gpu=False))).coarse:
         return False  # it is the replay again, within FP32 rounding

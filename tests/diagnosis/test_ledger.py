@@ -251,3 +251,12 @@ def test_bf16_is_emulated_in_an_opset_that_lacks_it():
     b = Builder(opset=11)
     model = b.model(b("Tanh", b("MatMul", b.input("x", [4, 16]), b.normal(16, 16, scale=0.25))))
     assert compare(model, candidate="emulate", precision="bf16").layers[0].arithmetic == "bf16"
+
+
+@pytest.mark.parametrize(("scale", "gain", "cause"), [(5e-5, 3e4, "amplified"), (1e-7, 3e2, "underflow")])
+def test_an_underflow_is_not_blamed_where_any_rounding_costs_as_much(scale, gain, cause):
+    b = Builder()
+    tiny = b("Mul", b("Mul", b.input("x", [64, 64]), 1e-2), scale * 100, name="tiny")
+    wave = b("Sin", b("Mul", b("MatMul", b("Mul", tiny, 1e4), b.normal(64, 64, scale=0.1)), gain))
+    report = compare(b.model(wave), {"x": b.normal(64, 64)}, candidate="emulate", precision="fp16")
+    assert [finding.cause for finding in report.findings] == [cause]

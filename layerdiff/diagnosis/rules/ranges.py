@@ -11,6 +11,7 @@ from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.weigh import Effect, largest, share
+from layerdiff.graph.inject import Change
 from layerdiff.graph.model import Model, Node
 from layerdiff.judge.judgement import Event, Status
 from layerdiff.numerics.formats import (
@@ -26,6 +27,7 @@ from layerdiff.numerics.formats import (
 
 _MOST_WEIGHED = 32  # more than for faults, since each layer's mask overflows harmlessly before the one that counts
 _NOTICEABLE = 8 * FP16.unit  # an effect of fewer roundings cannot be told from them
+_AS_MUCH = 0.5  # of an underflow's effect; where both have lost the output altogether, either may be the larger
 _AT_THE_LIMIT = 0.99  # of the largest value; the roundings before may carry such a value over
 
 
@@ -146,8 +148,18 @@ def _reaches(evidence: Evidence, name: str, effect: Effect) -> bool:
         return size > limit or _changes_a_count(evidence, effect, sample)
     part = share(effect, evidence.errors_in(sample))
     if event is Event.UNDERFLOW:
-        return size > limit and (part >= LARGE_SHARE or math.isinf(size))
+        matters = size > limit and (part >= LARGE_SHARE or math.isinf(size))
+        return matters and not _any_rounding_would(evidence, name, size)
     return size > limit or (size > _NOTICEABLE and part >= 0.5)
+
+
+def _any_rounding_would(evidence: Evidence, name: str, size: float) -> bool:
+    """Whether one ordinary rounding of this tensor costs about as much. Then the model magnifies whatever it gets."""
+    sample = evidence.candidate.judgements[name].sample
+    shape = evidence.candidate.observed(name, sample).shape
+    rounding = Change(np.asarray(np.random.default_rng(0).uniform(1 - FP16.unit, 1 + FP16.unit, shape)), np.zeros(()))
+    effects = evidence.weigher.changes([name], [lambda: {name: rounding}], sample)
+    return effects is not None and largest(effects[0]) >= _AS_MUCH * size
 
 
 def _changes_a_count(evidence: Evidence, effect: Effect, sample: int) -> bool:

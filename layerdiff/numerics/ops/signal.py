@@ -64,6 +64,7 @@ def _dft(call: Call) -> Computed:
 def _stft(call: Call) -> Computed:
     x, window, given = call.inputs[0], call.optional(2), call.optional(3)
     step = call.inputs[1].item()
+    x = x[..., None] if x.ndim == 2 else x  # PyTorch exports a real signal without its last axis, and runtimes take it
     if x.ndim != 3 or step < 1:
         raise Unsupported
     length = given.item() if given is not None else x.shape[1] if window is None else len(window)
