@@ -35,7 +35,7 @@ def wrong_alone(session: Session, side: SideEvidence, suspects: Sequence[str]) -
     model, inputs = side_by_side(side.setup.model, cuts), session.store(feeds)
     try:
         counted = session.next_build(model=model, inputs=inputs) if side.role is Role.CANDIDATE else None
-        results = side.setup.runtime.run(replace(counted or Request(model, inputs), is_part=True))
+        results = session.run_on(side.setup.runtime, replace(counted or Request(model, inputs), is_part=True))
     except (RunFailure, BudgetSpent):
         return {}
     statuses = {

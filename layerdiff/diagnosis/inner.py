@@ -125,7 +125,7 @@ def _run(inside: Session) -> JudgedTrace | None:
     try:
         marks = [name for name in side.runtime.markable(side.model) if name in inside.model.producer]
         request = inside.next_build(marks) if side.role is Role.CANDIDATE else Request(side.model, inside.inputs, marks)
-        store = side.runtime.run(dataclasses.replace(request, is_part=True))
+        store = inside.run_on(side.runtime, dataclasses.replace(request, is_part=True))
     except (RunFailure, BudgetSpent):
         return None
     judge = judge_for(inside, side, inside.model)

@@ -9,6 +9,7 @@ from layerdiff.data.store import Store, as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.judge import further_up, opinions
 from layerdiff.judge.against import judge_against
+from layerdiff.judge.detections import judge_detections
 from layerdiff.judge.evaluate import CannotReplay, Evaluator, Source
 from layerdiff.judge.integers import SATURATED, bias_step, unsigned_weights
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
@@ -37,6 +38,8 @@ def judge_sample(
     with np.errstate(all="ignore"):
         try:
             replay = Replay(evaluator, stretch, inputs, sample)
+            if detections := judge_detections(replay, sample, assumed):
+                return {name: replace(each, sample=sample) for name, each in detections.items()}
             judgements = {
                 name: _judge(replay, name, stretch.store.get(name, sample), assumed) for name in stretch.targets
             }

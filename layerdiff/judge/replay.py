@@ -49,7 +49,7 @@ def decides(node: Node) -> bool:
         return node.attributes.get("to") in _WHOLE_TYPES
     return (
         node.has(Trait.RANKS, Trait.STEPS, Trait.QUANTIZES)
-        or node.op in ("NonMaxSuppression", "QGemm")
+        or node.op in ("NonMaxSuppression", "EfficientNMS_TRT", "Multinomial", "QGemm")
         or node.op.startswith("QLinear")
     )
 

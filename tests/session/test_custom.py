@@ -66,8 +66,19 @@ def test_a_plain_run_may_differ_by_rounding_and_no_more(body):
         marked = recording(body=body, dtype=np.float16)
         return compare(model_of(body), X, candidate=marked, candidate_plain=plain, precision="fp16")
 
-    wrong = report(p=1.2)
+    healthy, wrong = report(), report(p=1.2)
+    assert (healthy.verdict, len(healthy.unjudged), healthy.outputs[0].suggested) == ("rounding", 1, None)
     assert (wrong.verdict, wrong.findings) == ("inconclusive", [])
+
+
+def test_an_overflow_above_it_is_not_called_harmless():
+    model = model_of("k = Constant<value=float {1e5}>() h = Mul(x, k) y = my.Squash(h)")
+    with np.errstate(over="ignore"):
+        h = np.float16(X["x"] * np.float32(1e5))
+    np.savez("marked.npz", h=h, y=np.tanh(h))
+    report = compare(model, X, candidate="marked.npz", precision="fp16")
+    assert report.exit_code and "could not be measured" in report.summary
+    assert not any("no output" in note for note in report.notes)
 
 
 @pytest.mark.parametrize(("body", "tensor"), [(MIDDLE, "p"), (LAST, "h")])

@@ -96,10 +96,17 @@ def test_a_healthy_model_passes_with_every_node_judged(model, options):
     assert any("same noise" in line for line in report.setup)
 
 
+def test_a_draw_that_rounding_flips_is_a_near_tie():
+    x = {"x": np.random.default_rng(1).normal(size=(400, 64)).astype(np.float32)}
+    model = model_of("p = Sigmoid(x) y = Bernoulli(p)", shape="400,64")
+    report = compare(model, x, candidate="emulate", precision="fp16", max_error=0.001)
+    assert report.verdict == "rounding" and report.outputs[0].rel_l2 > 0.001
+
+
 def test_noise_in_a_branch_is_the_same_on_both_sides():
     branches = "then_branch = t () => (float[4,64] n) {n = RandomNormalLike(x)}, else_branch = e () => (float[4,64] m) {m = Neg(x)}"  # noqa: E501
     report = compare(model_of(f"{TRAINING} y = If<{branches}>(on)"), X, candidate="ort")
-    assert report.exit_code == 0 and report.outputs[0].rel_l2 == 0
+    assert (report.verdict, report.unjudged, report.outputs[0].rel_l2) == ("match", [], 0)
 
 
 def test_another_distribution_is_a_fault_and_another_name_is_none():

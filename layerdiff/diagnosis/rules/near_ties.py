@@ -55,6 +55,8 @@ def _flipped(evidence: Evidence, name: str) -> bool:
         return False
     if any(node.has(Trait.QUANTIZED) for node in stretch.working):
         return not evidence.session.quantized
+    if stretch.last.op == "EfficientNMS_TRT" and not tally.exact:  # its boxes and scores also carry plain rounding
+        return evidence.incoming(name) <= evidence.session.options.max_error < tally.rel_l2
     stepped = tally.exact or (decides(stretch.last) and stretch.last.op != "TopK")
     return stepped and evidence.incoming(name) <= evidence.session.options.max_error
 

@@ -10,6 +10,7 @@ from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
+from layerdiff.diagnosis.rules.taken_over import closed_nodes, spoiled_operands
 from layerdiff.diagnosis.weigh import Effect, largest, share
 from layerdiff.graph.inject import Change
 from layerdiff.graph.model import Model, Node
@@ -72,6 +73,7 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     findings, doubts, harmless, accounted = [], [], [], set(so_far.accounted)
     past_limit = so_far.past_limit(evidence)
     below_faults = evidence.model.reach(name for each in so_far.findings for name in each.own_tensors) | accounted
+    spoiled = spoiled_operands(evidence, closed_nodes(evidence))
     inherited: set[str] = set()  # below a loss that was found here
     for name in events:
         is_heir = name in inherited and not (_event(evidence, name) is Event.OVERFLOW and _anyway(evidence, name))
@@ -84,6 +86,8 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
             inherited |= evidence.model.reach([name])
         elif _event(evidence, name) is not Event.OVERFLOW or name in accounted or name in inherited:
             continue
+        elif spoiled and not evidence.model.reach([name]).isdisjoint(spoiled):
+            doubts.append(UnweighedOverflow(side.node(name)))
         elif name in effects or not worth_weighing[Event.OVERFLOW] or not past_limit:
             harmless.append(side.node(name).name)
         elif not evidence.model.reach([name]).isdisjoint(past_limit):

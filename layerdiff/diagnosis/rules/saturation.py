@@ -60,6 +60,6 @@ def _without_saturation(session: Session) -> Store | None:
     if not isinstance(runtime, SaturatingKernels) or not is_quantized(model):
         return None
     try:
-        return runtime.run_without_saturation(Request(model, session.inputs))
+        return session.run_on(runtime, Request(model, session.inputs), runtime.run_without_saturation)
     except RunFailure:
         return None

@@ -7,6 +7,7 @@ from layerdiff.core.vocabulary import Precision
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.rules.taken_over import taken_over
 from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Reason, Status
 from layerdiff.numerics.formats import is_coarser
@@ -57,7 +58,7 @@ def find_unjudged(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     if not names:
         return Conclusions()
     nodes = list(dict.fromkeys(node for name in names for node in side.stretches[name].names))
-    below = model.reach(names)
+    below = model.reach(set(names).difference(taken_over(evidence)))  # both sides go on from one value of those
     open_outputs = {name for name, tally in evidence.outputs.items() if tally.outside and name in below}
     disputed = [
         name

@@ -23,6 +23,7 @@ from layerdiff.diagnosis.rules import (
     ranges,
     saturation,
     summary,
+    taken_over,
     truncation,
     unjudged,
     widened,
@@ -79,6 +80,8 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     # A tolerance is suggested only where nothing is wrong, so that it cannot bless a bug.
     suggesting = verdict in (Verdict.MATCH, Verdict.ROUNDING) and not accepted
     within_limit = set(evidence.outputs).difference(found.past_limit(evidence))
+    # Below a result that was taken over, the error lacks all that came before.
+    within_limit -= evidence.model.reach(name for node in taken_over.closed_nodes(evidence) for name in node.writes)
     layers = tables.layers(evidence, suggesting=suggesting)
     return Diagnosis(
         verdict=verdict,
