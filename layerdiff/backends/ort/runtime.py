@@ -24,7 +24,7 @@ from layerdiff.graph import mark
 from layerdiff.graph.emulate import round_for_real
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model, trivial_model
-from layerdiff.graph.retype import retype
+from layerdiff.graph.retype import retype_throughout
 
 _NO_SUCH_KERNEL = re.compile("not a registered function/op|No Op registered|Could not find an implementation")
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-training")
@@ -62,7 +62,7 @@ class OnnxRuntime(Loader, Runtime):
     def prepare(self, model: Model) -> Model:
         precision = self.settings.precision
         if precision in SIXTEEN_BIT or (precision is Precision.FP32 and narrow_formats(model)):
-            return retype(model, precision, self.settings.scratch.new("retyped"))
+            return retype_throughout(model, precision, self.settings.scratch.new("retyped"))
         return model
 
     def _provider_options(self, provider: str) -> dict[str, str]:

@@ -22,7 +22,7 @@ from layerdiff.data.store import Store
 from layerdiff.graph import mark
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
-from layerdiff.graph.retype import retype
+from layerdiff.graph.retype import retype_throughout
 
 
 class TensorRT(EngineBuilder, Loader):
@@ -58,9 +58,9 @@ class TensorRT(EngineBuilder, Loader):
         if precision is Precision.BF16 and flags == [Precision.FP16]:
             raise BackendError(f"TensorRT {self._library.version} has no BF16. Upgrade it, or use --candidate emulate.")
         if precision in SIXTEEN_BIT and precision not in flags:
-            return retype(model, precision, self.settings.scratch.new("retyped"))
+            return retype_throughout(model, precision, self.settings.scratch.new("retyped"))
         if precision in (Precision.FP32, Precision.TF32) and narrow_formats(model):
-            return retype(model, Precision.FP32, self.settings.scratch.new("retyped"))
+            return retype_throughout(model, Precision.FP32, self.settings.scratch.new("retyped"))
         return model
 
     def _build_and_run(self, request: Request, measures: Measures, *, unfused: bool = False) -> EngineRun:
