@@ -75,11 +75,15 @@ MODELS = {
 }
 
 
+def model_of(name):
+    """ONNX Runtime has no RoiAlign of a later opset than 21."""
+    b, (shape, build) = Builder(opset=21 if name == "roi align" else 23), MODELS[name]
+    return b.model(b("Neg", build(b, b("Mul", b.input("x", shape), 1.5)))), {"x": b.normal(*shape)}
+
+
 def trial(name, candidate, precision):
-    b, (shape, build) = Builder(opset=23), MODELS[name]
-    model = b.model(b("Neg", build(b, b("Mul", b.input("x", shape), 1.5))))
     try:
-        report = compare(model, {"x": b.normal(*shape)}, candidate=candidate, precision=precision)
+        report = compare(*model_of(name), candidate=candidate, precision=precision)
     except LayerdiffError as error:
         return "did not run", [" ".join(str(error).split())]
     unseen = [f"unjudged or unverified: {each}" for each in (*report.unjudged, *report.unverified)]
