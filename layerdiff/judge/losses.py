@@ -1,12 +1,15 @@
 """What a narrow format loses beyond rounding: values past its range or below it, and large whole numbers."""
 
+from typing import Any
+
 import numpy as np
 
+from layerdiff.data.store import as_array
 from layerdiff.judge.case import HUGE, Case
 from layerdiff.judge.hypothesis import Hypothesis
 from layerdiff.judge.judgement import Event
 from layerdiff.numerics.fit import beyond
-from layerdiff.numerics.formats import FP16, Array, Format, is_unquantized_float, past_whole_numbers, widen
+from layerdiff.numerics.formats import FP16, Array, Format, is_unquantized_float, past_whole_numbers, round_to, widen
 
 _NEAR_THE_END = 1 - 8 * FP16.unit  # of the largest value; the roundings on the way can carry such a one over
 _EXPLAINED = 4  # times less error in an element, for a loss to be what explains it
@@ -42,14 +45,26 @@ def loss_under(case: Case, hypothesis: Hypothesis, left: Array) -> tuple[Event, 
         if lost.any():
             if (variant and variant.range_left) or (fmt is FP16 and (lost & _overflowing(case)).any()):
                 return Event.OVERFLOW, lost
-            if fmt is FP16 and not case.opaque and _has_tiny_values(case):
+            if fmt is FP16 and not case.opaque and _comes_of_tiny_values(case, lost):
                 return Event.UNDERFLOW, lost
     return _loss_within_allowance(case, fmt)
 
 
-def _has_tiny_values(case: Case) -> bool:
-    sizes = (np.abs(widen(value)) for value in case.replay.values.values() if is_unquantized_float(value))
-    return any(((each > 0) & (each < FP16.smallest)).any() for each in sizes)
+def _comes_of_tiny_values(case: Case, lost: Array) -> bool:
+    """Whether these elements are tiny, or tiny operands move them. Rounding a position moves a result far too."""
+    if (np.abs(case.exact[lost]) < FP16.smallest).any():
+        return True
+
+    def underflowed(operands: dict[str, Any]) -> dict[str, Any]:
+        floats = {name: widen(x) for name, x in operands.items() if is_unquantized_float(x)}
+        return operands | {
+            name: np.where(np.abs(x) < FP16.smallest, round_to(x, FP16), x) for name, x in floats.items()
+        }
+
+    moved = widen(as_array(case.replay.with_operands(underflowed)[case.name]))
+    if moved.shape != case.exact.shape:
+        return True
+    return not (np.abs(moved - case.exact)[lost] < np.abs(case.error[lost]) / _EXPLAINED).all()
 
 
 def _loss_within_allowance(case: Case, fmt: Format) -> tuple[Event, Array] | None:

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from benchmarks import conformance, extremes, tangles
 from benchmarks.graphs import FAMILIES
+from layerdiff import compare
 from layerdiff.graph import files
 from tests.support import saved
 
-_CASES = ("averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "triu_neg", "lstm_with_peepholes")
+_CASES = ("averagepool_2d_ceil", "triu_neg", "lstm_with_peepholes")
 
 
 @functools.cache
@@ -29,6 +30,14 @@ def test_a_conformance_case(name):
     case = cases()[f"test_{name}"]
     result = conformance.trial("ort", case.name, case.model, *case.data_sets[0], case.atol, case.rtol)
     assert not conformance.is_miss(result), result
+
+
+def test_the_pool_that_onnx_expects_differs_from_onnx_runtimes_by_convention():
+    case = cases()["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
+    [x], [y] = case.data_sets[0]
+    np.savez("expected.npz", y=y)
+    assert [each.cause for each in compare(case.model, {"x": x}, candidate="expected.npz").findings] == ["convention"]
+    assert compare(case.model, {"x": x}, candidate="ort").verdict == "match"
 
 
 @pytest.mark.parametrize("seed", range(12))

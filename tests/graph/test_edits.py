@@ -20,6 +20,7 @@ from layerdiff.graph.inject import Change, Injectable
 from layerdiff.graph.model import Model
 from layerdiff.graph.operators import _TABLE, Trait, traits_of
 from layerdiff.graph.retype import retype
+from layerdiff.numerics.ops import CONTRIB
 
 X = np.float32([0.1, -2.7])
 BRANCHING = """<ir_version: 10, opset_import: ["": 21]> g (float[2] x, bool c) => (float[2] y, float[2] k)
@@ -70,17 +71,18 @@ def test_an_error_is_put_into_any_kind_of_tensor(name):
     assert np.array_equal(unchanged, X * w + w) and np.array_equal(changed, wanted[name])
 
 
-@pytest.mark.parametrize("convert", [retype, emulated])
-def test_narrowing_leaves_outputs_and_what_a_subgraph_reads_their_types(convert, tmp_path):
+@pytest.mark.parametrize(("convert", "in_the_branch"), [(retype, np.float32), (emulated, np.float16)])
+def test_narrowing_leaves_outputs_and_what_a_subgraph_reads_their_types(convert, in_the_branch, tmp_path):
     model = convert(branching(), Precision.FP16, tmp_path / "weights")
     results, w = outputs(model, {"x": X, "c": np.array(True)}), branching().weight("w")
     onnx.checker.check_model("edited.onnx", full_check=True)
-    assert np.array_equal(results["y"], np.float32(np.float16(X) * np.float16(w)) + w)
+    assert np.array_equal(results["y"], in_the_branch(np.float16(X) * np.float16(w)) + in_the_branch(w))
     assert not np.array_equal(results["y"], X * w + w) and results["k"].dtype == np.float32
 
 
 def test_the_table_holds_real_operators():
-    assert [op for op in _TABLE if not onnx.defs.has(op)] == ["QGemm"]  # ONNX Runtime's own
+    known = {op for _, op in CONTRIB}
+    assert [op for op in _TABLE if not onnx.defs.has(op) and op not in known] == ["EfficientNMS_TRT", "QGemm"]
     assert set().union(*_TABLE.values()) == set(Trait)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from benchmarks.diagnosis import every_tensor
 from benchmarks.graphs import Builder
 from layerdiff.judge.judgement import Event, Status, Why
 from layerdiff.numerics.formats import BF16, FP16, TF32, Mode, round_to
@@ -438,3 +439,13 @@ def test_suppression_is_judged_by_each_boxs_own_rounding(threshold, status):
     )
     kept = np.array([[0, 0, at] for at in ((0, 1, 2) if threshold == 0.5 else (0, 2))])
     assert judged(model, {"x": boxes}, {"y_out": kept}, formats=["fp16"]).judgements["y_out"].status is status
+
+
+def test_a_rounded_position_is_no_underflow_though_some_value_is_tiny():
+    x, grid = half(NORMAL(1, 2, 60, 60)), np.float32(SOURCE.random.uniform(-1, 1, (1, 40, 40, 2)))
+    x[0, 0, 0, 0] = half(1e-6)
+    rounded = every_tensor(one("GridSample", x, half(grid), mode="nearest"), {"x": x})
+    judgement = judged(one("GridSample", x, grid, mode="nearest"), {"x": x}, rounded, formats=["fp16"]).judgements[
+        "y_out"
+    ]
+    assert (judgement.status, judgement.event) == (Status.SOUND, None) and judgement.own_error > 0.05

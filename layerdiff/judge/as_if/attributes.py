@@ -118,7 +118,7 @@ def other_numbers(name: str, value: int | None, rank: int) -> list[int]:
 
 def other_lists(name: str, value: list[int] | None, rank: int) -> list[list[int]]:
     if name == "perm":
-        orders = itertools.permutations(range(rank)) if rank <= _HIGHEST_RANK_PERMUTED else ()
+        orders = [*itertools.permutations(range(rank))][1:] if rank <= _HIGHEST_RANK_PERMUTED else []
         return [*([np.argsort(value).tolist()] if value else []), *map(list, orders)]
     if not value:
         return []

@@ -54,8 +54,8 @@ class Fitted:
 Guess = Change | Fitted
 
 
-def of_meaning(site: Site) -> Iterator[Guess]:
-    """The node was understood in another way."""
+def of_settings(site: Site) -> Iterator[Guess]:
+    """The node's attributes were understood in another way."""
     node = site.node
     if is_cast(node) and out_of_integer_range(site.operand(0), site.result.dtype).any():
         limits = ml_dtypes.iinfo(site.result.dtype)
@@ -69,6 +69,11 @@ def of_meaning(site: Site) -> Iterator[Guess]:
         flattens = site.opset >= _FIRST_SOFTMAX_ON_ONE_AXIS
         for axis in dict.fromkeys([node.attributes.get("axis", 1) % rank, 1]):
             yield changes.OtherSoftmax(node, flattens, axis)
+
+
+def of_meaning(site: Site) -> Iterator[Guess]:
+    """Its operator or its operands were, or a number among its attributes."""
+    node = site.node
     yield from _parameters(site)
     yield from _operators(site)
     yield from _orders(site)

@@ -65,7 +65,8 @@ class Search:
                 return None
             self._searches += 1
             is_first = self._searches <= _MOST_GIVEN_THE_LEAST and judged.stretches[name].length < LONG_STRETCH
-            allowed = self._trials_left = max(int(self._work / 2 / trials.work), _LEAST_TRIALS if is_first else 0)
+            allowed = max(int(self._work / 2 / trials.work), _LEAST_TRIALS if is_first else 0)
+            allowed = self._trials_left = allowed if allowed >= trials.right.stretch.length else 0
             best = self._best(trials, known)
             self._work -= (allowed - self._trials_left) * trials.work
             return best
@@ -94,9 +95,10 @@ class Search:
             return itertools.takewhile(lambda _: self._trials_left > 0, itertools.chain(*groups))
 
         last, stretch = trials.last, trials.right.stretch
-        for convention in trials.right.conventions:
-            yield changes.OtherConvention(trials.right.conventions[convention], convention)
+        for convention, node in trials.right.conventions.items():
+            yield changes.OtherConvention(node, convention)
         yield from known
+        yield from affordable(*map(guesses.of_settings, trials.sites))
         yield from results.copies(last, trials.judged.model, _alike(trials))
         yield from affordable(_trip_counts(trials), *map(guesses.of_meaning, trials.sites))
         yield from results.of_result(last)
