@@ -9,7 +9,7 @@ import onnx
 from onnx import defs, numpy_helper
 
 from layerdiff.graph.cut import declare
-from layerdiff.graph.model import Model, Node, graphs, name_nodes, subgraphs
+from layerdiff.graph.model import Model, Node, graphs, name_nodes
 from layerdiff.numerics.formats import Array
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -59,7 +59,7 @@ class Bodies:
     def of(self, node: Node) -> Mapping[str, Body]:
         """By the attribute that holds each. Empty for a node that is neither control flow nor the model's function."""
         is_control = node.standard and node.op in CONTROL_FLOW
-        if not is_control and not (function := _own_function(self.model, node)):
+        if not is_control and not (function := self.model.function_of(node)):
             return {}
         if id(node.proto) in self.unfollowed:
             return {}
@@ -82,11 +82,6 @@ class Bodies:
         old, new = self.rewritten
         nodes = [each for node in body.nodes for each in (map(InnerNode, new) if node.proto is old.proto else [node])]
         return replace(body, nodes=nodes)
-
-
-def _own_function(model: Model, node: Node) -> Any:
-    wanted = (node.proto.domain, node.op, node.proto.overload)
-    return next((each for each in model.proto.functions if (each.domain, each.name, each.overload) == wanted), None)
 
 
 def definition_of(node: Node, opset: int, operands: Mapping[str, Any]) -> Body | None:
@@ -133,10 +128,3 @@ def _put_in(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> N
             item.name = name
         elif item.ref_attr_name:
             del node.attribute[position]
-
-
-def count_nodes(model: Model, node: Node) -> int:
-    """The node itself or, if it has bodies, the nodes of those."""
-    function = _own_function(model, node)
-    inside = [*(function.node if function else ()), *(each for graph in subgraphs(node.proto) for each in graph.node)]
-    return sum(count_nodes(model, Node(each)) for each in inside) or 1

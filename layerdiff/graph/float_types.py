@@ -8,8 +8,8 @@ import onnx
 from onnx import TensorProto
 
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
-from layerdiff.graph.bodies import count_nodes
 from layerdiff.graph.model import Model, Node, subgraphs
+from layerdiff.graph.nested import count_nodes
 from layerdiff.graph.operators import Trait, traits_of
 
 ELEMENT_TYPES = {

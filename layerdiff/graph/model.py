@@ -201,6 +201,14 @@ class Model:
         readers = self.consumers.get(name, [])
         return readers[0] if len(readers) == 1 and readers[0].op == op else None
 
+    def function_of(self, node: Node) -> Any:
+        """The model's own function that this node calls, or None."""
+        return self._functions.get((node.proto.domain, node.op, node.proto.overload))
+
+    @cached_property
+    def _functions(self) -> dict[tuple[str, str, str], onnx.FunctionProto]:
+        return {(each.domain, each.name, each.overload): each for each in self.proto.functions}
+
     def weight(self, name: str) -> Array:
         return weights.read(self.initializers[name], self.folder)
 

@@ -43,7 +43,7 @@ class Unrolling:
                 )
             repeat = self._loop if node.op == "Loop" else self._scan
             return repeat(node, bodies["body"], given, operands)
-        except (LookupError, ValueError) as error:
+        except (LookupError, ValueError, RecursionError) as error:
             raise NotFollowed from error
 
     def call(self, function: Body, node: Node, operands: Mapping[str, Any]) -> list[Any]:

@@ -116,8 +116,8 @@ class Evaluator:
             except (Unsupported, ValueError, IndexError, TypeError, ZeroDivisionError):
                 pass  # another evaluator has this form, or says what is wrong with it
         data = next((values[name] for name in node.reads), None)
-        # Inside a body, no second opinion can be had on a single node, so the independent one is taken at once.
         is_quick = _quick_in_reference(node) and not (node.op in _PLAIN_ARITHMETIC and is_unquantized_float(data))
+        # Inside a body, no second opinion can be had on a single node, so the independent one is taken at once.
         is_counting = isinstance(node, InnerNode) and not is_unquantized_float(data)
         if (is_quick or is_counting) and (results := self.opinion(Source.REFERENCE, node, values)) is not None:
             return self._conditioned(node, values, results), Source.REFERENCE
@@ -166,9 +166,8 @@ class Evaluator:
             spread = (lambda: 2 * np.abs(widen(y))) if is_unquantized_float(y) else None
             return Computed(results, spread, fp32_unit=FP32.unit if node.op == "Cast" else FP32_UNIT)
         computed = Computed(results, probe=any(map(is_unquantized_float, results)))
-        if node.has(Trait.SAMPLES) and is_unquantized_float(
-            y
-        ):  # a position is an FP32 number too, and far ones are coarse
+        # A position is an FP32 number too, and far ones are coarse.
+        if node.has(Trait.SAMPLES) and is_unquantized_float(y):
             x = values[node.inputs[0]]
             reach = FP32_UNIT * max(x.shape, default=1) / 2
             computed.algorithms.append(

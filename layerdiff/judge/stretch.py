@@ -4,9 +4,9 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from layerdiff.data.store import Store
-from layerdiff.graph.bodies import count_nodes
 from layerdiff.graph.cut import sources
 from layerdiff.graph.model import Model, Node
+from layerdiff.graph.nested import count_nodes
 
 LONG_STRETCH = 5  # nodes; a shorter one is about what a runtime fuses anyway, such as a Conv, a norm and a Relu
 

@@ -74,6 +74,7 @@ class OtherSoftmax(Change):
 
     flattens: bool
     axis: int
+    holds_for_any_shape = True
 
     def write(self, rewrite: Rewrite) -> None:
         x, shape = self.node.inputs[0], rewrite.site.result.shape
@@ -85,8 +86,6 @@ class OtherSoftmax(Change):
             moved = rewrite.add("Transpose", x, perm=order)
             rows = rewrite.again(inputs=[moved], attributes={"axis": len(shape) - 1}, inner=True)
             rewrite.finish("Transpose", rows, perm=order)
-
-    holds_for_any_shape = True
 
 
 @dataclass(frozen=True)
