@@ -72,8 +72,9 @@ def trial(candidate, name, model, inputs, outputs, atol, rtol):
         return {"name": name, "truth": kind, "verdict": "-", "said": str(error)}
     except Exception:
         return {"name": name, "truth": "traceback", "verdict": "-", "said": traceback.format_exc()[-500:]}
-    blamed = any(finding.cause == "fault" and finding.side == "candidate" for finding in report.findings)
-    return {"name": name, "truth": truth, "verdict": "fault" if blamed else report.verdict, "said": str(report)}
+    causes = [finding.cause for finding in report.findings if finding.side == "candidate"]
+    verdict = next((cause for cause in ("fault", "overflow") if cause in causes), report.verdict)
+    return {"name": name, "truth": truth, "verdict": verdict, "said": str(report)}
 
 
 def is_miss(result):

@@ -15,7 +15,8 @@ from layerdiff.graph.bodies import Bodies, Body, InnerNode, definition_of
 from layerdiff.graph.cut import wrap_node
 from layerdiff.graph.model import Model, Node, graphs, subgraphs
 from layerdiff.graph.operators import Trait, traits_of
-from layerdiff.judge.control import NotFollowed, Unrolling
+from layerdiff.judge.control import NotFollowed, Step, Unrolling
+from layerdiff.judge.defined import with_spreads
 from layerdiff.judge.integers import unsigned_weights
 from layerdiff.judge.judgement import Reason, Why
 from layerdiff.numerics.formats import FP32, is_unquantized_float, widen
@@ -137,12 +138,15 @@ class Evaluator:
             function = definition_of(node, self.model.opset, declared)
         except (RuntimeError, ValueError, AttributeError):  # the node is invalid, which a runtime puts into words
             return None
-        return self._through(node, values, function) if function else None
+        found = self._through(node, values, function) if function else None
+        if found is None or not found[0].probe:
+            return found
+        run = functools.partial(self._run, node, values, function)
+        return with_spreads(found[0].values, lambda *given: self.compute(*given)[0], run), found[1]
 
     def _through(
         self, node: Node, values: Mapping[str, Any], function: Body | None = None
     ) -> tuple[Computed, Source] | None:
-        """Node by node: through its own bodies, or else this function."""
         weakest = Source.KERNEL
 
         def step(inner: Node, operands: dict[str, Any]) -> list[Any]:
@@ -151,12 +155,16 @@ class Evaluator:
             weakest = least_trusted(inner, source, weakest)
             return computed.values
 
-        unrolling, operands = Unrolling(self.bodies, step), {name: values[name] for name in node.reads}
         try:
-            results = unrolling.call(function, node, operands) if function else unrolling.results(node, operands)
+            results = self._run(node, values, function, step)
         except (NotFollowed, CannotReplay, LookupError, ValueError):
             return None
         return Computed(results, probe=any(map(is_unquantized_float, results))), weakest
+
+    def _run(self, node: Node, values: Mapping[str, Any], function: Body | None, step: Step) -> list[Any]:
+        """Node by node: through this function, or else its own bodies."""
+        unrolling, operands = Unrolling(self.bodies, step), {name: values[name] for name in node.reads}
+        return unrolling.call(function, node, operands) if function else unrolling.results(node, operands)
 
     def _conditioned(self, node: Node, values: Mapping[str, Any], results: list[Any]) -> Computed:
         y = results[0]

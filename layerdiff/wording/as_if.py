@@ -76,8 +76,10 @@ def words(change: Change) -> str:
             return f"{_operand(node, position)} {_done_to_it(change)}"
         case changes.RepeatedIndices():
             return "another update than the last kept at repeated indices"
-        case changes.SaturatedCast(low=low, high=high):
+        case changes.UndefinedCast(low=low, high=high, saturates=True):
             return f"values out of range saturated at {low} and {high}"
+        case changes.UndefinedCast(low=low, high=high):
+            return f"results of its own for values outside {low} to {high}"
         case changes.OtherBranch(taken=taken):
             return f"the other branch ({taken}) taken"
         case changes.OtherTripCount(trips=trips, right=right):

@@ -2,7 +2,7 @@
 
 from layerdiff.core.vocabulary import Role
 from layerdiff.diagnosis.rules.conventions import HarmlessReading, TwoReadings
-from layerdiff.judge.as_if.changes import SaturatedCast
+from layerdiff.judge.as_if.changes import UndefinedCast
 from layerdiff.numerics.ops.base import Convention
 from layerdiff.wording.phrases import cost, joined
 from layerdiff.wording.say import Words, explain, say
@@ -30,16 +30,18 @@ _CONVENTIONS = {
 @explain.register
 def _two_readings(finding: TwoReadings) -> Words:
     words = _reading(finding)
-    return Words(joined(words.message, cost(finding.impact)), words.advice)
+    # What both sides share is weighed against the right value, and here there is none.
+    return Words(joined(words.message, None if finding.shared else cost(finding.impact)), words.advice)
 
 
 def _reading(finding: TwoReadings) -> Words:
     reading, other = finding.reading, next(role for role in Role if role is not finding.side)
-    if isinstance(reading, SaturatedCast):
-        who = "Both sides saturate them" if finding.shared else f"The {finding.side} saturates them"
+    if isinstance(reading, UndefinedCast):
+        who = "Both sides" if finding.shared else f"The {finding.side}"
+        does = "saturated them" if reading.saturates else "gave other results than NumPy"
         return Words(
             f"{reading.node} gets values outside {reading.low} to {reading.high}, for which ONNX leaves the result "
-            f"undefined. {who}, and other runtimes wrap them round.",
+            f"undefined, and runtimes differ. {who} {does}.",
             "Clip the values before the cast.",
         )
     words = _CONVENTIONS[reading.convention]

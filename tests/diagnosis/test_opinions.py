@@ -78,3 +78,18 @@ def test_what_only_the_runtime_can_evaluate_is_unverified():
     feeds = {"x": X[0, 0, :4, :4]}
     report = compare(model, feeds, candidate="ort")
     assert (report.verdict, report.unverified, report.unjudged) == ("match", ["y_node"], [])
+
+
+@pytest.mark.parametrize(("off", "found"), [(0, []), (1e-4, [("fault", ["y_node"])])])
+def test_a_loss_that_cancels_inside_its_definition_is_rounding(off, found):
+    model = parsed('(float[3,2] x) => (float[3] y) {y = SoftmaxCrossEntropyLoss<reduction="none">(x, c)}', c=[0, 0, 0])
+    feeds = {"x": np.float32([[17, 0], [18, 0], [19, 1]])}
+    np.savez("saved.npz", y=every_tensor(model, feeds)["y"] + np.float32(off))
+    assert findings(compare(model, feeds, candidate="saved.npz", precision="fp32")) == found
+
+
+def test_any_result_of_a_cast_out_of_range_is_an_overflow():
+    model, x = parsed("(float[5] x) => (int8[5] y) {y = Cast<to=3>(x)}"), np.float32([1, 2, 300, 4, -200])
+    np.savez("saved.npz", y=np.int8([1, 2, 0, 4, 0]))
+    [finding] = compare(model, {"x": x}, candidate="saved.npz").findings
+    assert finding.cause == "overflow" and "undefined" in finding.message

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from layerdiff.core.vocabulary import Cause
 from layerdiff.diagnosis.facts import Fact, FindingFact
 from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.judge.as_if.changes import OtherConvention, SaturatedCast
+from layerdiff.judge.as_if.changes import OtherConvention, UndefinedCast
 from layerdiff.judge.as_if.search import AsIf
 
 
@@ -13,7 +13,7 @@ from layerdiff.judge.as_if.search import AsIf
 class TwoReadings(FindingFact):
     """This side follows `reading`, and the other does not or, if `shared`, other runtimes do not."""
 
-    reading: OtherConvention | SaturatedCast
+    reading: OtherConvention | UndefinedCast
     shared: bool
 
 
@@ -27,13 +27,13 @@ class HarmlessReading(Fact):
 def as_reading(fault: FindingFact, *, shared: bool) -> Conclusions | None:
     """What becomes of a suspect that only follows another reading of its operator. None if that is not why."""
     reading = fault.as_if.change if isinstance(fault.as_if, AsIf) else None
-    if not isinstance(reading, OtherConvention | SaturatedCast):
+    if not isinstance(reading, OtherConvention | UndefinedCast):
         return None
     # Two sides that share a convention are both right. A result that ONNX leaves undefined is right nowhere.
     if shared and isinstance(reading, OtherConvention):
         return Conclusions()
     common = {each.name: getattr(fault, each.name) for each in fields(FindingFact)}
-    common["cause"] = Cause.OVERFLOW if isinstance(reading, SaturatedCast) else Cause.CONVENTION
+    common["cause"] = Cause.OVERFLOW if isinstance(reading, UndefinedCast) else Cause.CONVENTION
     common["nodes"] = fault.nodes if fault.inner else [reading.node.name]
     finding = TwoReadings(**common, reading=reading, shared=shared)
     if fault.impact and not fault.impact.size:

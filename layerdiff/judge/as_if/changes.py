@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from layerdiff.graph.model import Node
 from layerdiff.judge.as_if.rewrite import Rewrite
-from layerdiff.numerics.formats import Array
+from layerdiff.numerics.formats import Array, out_of_integer_range
 from layerdiff.numerics.ops import KERNELS
 from layerdiff.numerics.ops.base import Call, Convention
 
@@ -249,17 +249,24 @@ def places_of(scatter: Node, data: Array, indices: Array, opset: int) -> Array:
 
 
 @dataclass(frozen=True)
-class SaturatedCast(Change):
-    """Floats past an integer type's range stop at its ends. Other runtimes wrap them round."""
+class UndefinedCast(Change):
+    """ONNX does not say what becomes of floats outside an integer type. Unless it `saturates`, any result will do."""
 
     low: int
     high: int
-    holds_for_any_shape = True
+    saturates: bool
 
     def write(self, rewrite: Rewrite) -> None:
-        low, high = (np.array(end, np.float64) for end in (self.low, self.high))
-        wide = rewrite.add("Cast", self.node.inputs[0], to=onnx.TensorProto.DOUBLE)
-        rewrite.again(operands={0: rewrite.add("Min", rewrite.add("Max", wide, low), high)})
+        site = rewrite.site
+        if self.saturates:
+            low, high = (np.array(end, np.float64) for end in (self.low, self.high))
+            wide = rewrite.add("Cast", self.node.inputs[0], to=onnx.TensorProto.DOUBLE)
+            rewrite.again(operands={0: rewrite.add("Min", rewrite.add("Max", wide, low), high)})
+            return
+        assert site.observed is not None, "only an observed result shows what became of them"
+        result, outside = site.result.copy(), out_of_integer_range(site.operand(0), site.result.dtype)
+        result[outside] = site.observed[outside]
+        rewrite.finish("Identity", result)
 
 
 @dataclass(frozen=True)

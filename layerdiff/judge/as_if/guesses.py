@@ -59,7 +59,8 @@ def of_settings(site: Site) -> Iterator[Guess]:
     node = site.node
     if is_cast(node) and out_of_integer_range(site.operand(0), site.result.dtype).any():
         limits = ml_dtypes.iinfo(site.result.dtype)
-        yield changes.SaturatedCast(node, int(limits.min), int(limits.max))
+        for saturates in (True, False) if site.observed is not None else (True,):
+            yield changes.UndefinedCast(node, int(limits.min), int(limits.max), saturates)
     if node.op == "If":
         yield changes.OtherBranch(node, "else_branch" if site.operand(0).item() else "then_branch")
     yield from (OtherAttributes(node, values) for values in attributes.other_values(site))

@@ -21,7 +21,7 @@ _NEARER = 2  # times, for a guess to be worth its replay
 def copies(site: Site, model: Model, others: Mapping[str, Array]) -> Iterator[Change]:
     """Nothing was computed. `others` are the observed tensors of the result's shape."""
     node, observed = site.node, site.observed
-    if observed is None or len(node.writes) > 1:
+    if observed is None:
         return
     if observed.shape == site.result.shape and not observed.any():
         yield changes.Zeros(node)

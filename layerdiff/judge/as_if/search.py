@@ -165,7 +165,7 @@ def _reproduces(trials: Trials, change: Change, replay: Replay) -> bool:
     if not _NEARER * left < error:
         return False
     is_telling = trials.observed.size >= _FEWEST or (is_unquantized_float(trials.observed) and left < _MANY_DIGITS)
-    if not is_telling and not isinstance(change, changes.OtherBranch | changes.OtherTripCount | changes.SaturatedCast):
+    if not is_telling and not isinstance(change, changes.OtherBranch | changes.OtherTripCount | changes.UndefinedCast):
         return False
     judgement = trials.judgement(change, replay)
     return judgement is not None and (not judgement.presumed or _NEARER_BY_SIZE_ALONE * left < error)
