@@ -92,7 +92,7 @@ def explanations(evidence, model, twin, feeds, name, precision):
     right, wrong = (every_tensor(each, feeds)[tensor] for each in (model, twin))
 
     def reproduces(found):
-        patched = spliced(Model(model, Path.cwd(), "patched"), {name: found.nodes}).proto
+        patched = spliced(Model(model, Path.cwd(), "patched"), {node.writes[0]: found.nodes}).proto
         left = distance(every_tensor(patched, feeds)[tensor], wrong)
         return left <= min(max(4 * _UNITS[precision], 1e-5), distance(right, wrong) / 2)
 

@@ -15,7 +15,8 @@ from layerdiff.diagnosis.evidence import Evidence, SideEvidence, Testimony, comp
 from layerdiff.diagnosis.witnesses import hear
 from layerdiff.graph.float_types import narrow_formats, narrow_formats_in
 from layerdiff.graph.model import Model
-from layerdiff.judge.judgement import Assumptions, Status
+from layerdiff.judge.as_if.doubts import settle_doubts
+from layerdiff.judge.judgement import Assumptions, Judgement, Status
 from layerdiff.judge.stretch import Stretch
 from layerdiff.judge.trace import JudgedTrace, TraceJudge
 from layerdiff.numerics import parallel
@@ -77,11 +78,14 @@ class Collector:
         self._candidate_judge = judge_for(session, session.candidate, meant)
         self._reference_judge = judge_for(session, session.reference, session.model)
         self._totals: dict[str, Tally] = {}
+        self._settled: dict[str, Judgement] = {}  # the candidate's tensors that a change has shown to be wrong
         self._testimony: dict[Role, dict[str, Testimony]] = {role: {} for role in Role}
 
     def evidence(self, *, complete: bool = True) -> Evidence:
         def side(observer: Observer, judge: TraceJudge) -> SideEvidence:
             judged, heard = judge.result(), dict(self._testimony[observer.side.role])
+            if observer is self.candidate:
+                judged = dataclasses.replace(judged, judgements={**judged.judgements, **self._settled})
             cleared = {
                 name: dataclasses.replace(judgement, status=Status.CLEARED, coarse=False)
                 for name, judgement in judged.judgements.items()
@@ -97,6 +101,7 @@ class Collector:
 
     def confirm(self) -> None:
         """Hear the witnesses on each suspect that an output depends on. Without a suspect this costs nothing."""
+        self._settled |= settle_doubts(self.evidence().candidate)
         evidence = self.evidence()
         # Against a framework's module, a suspect is a matter of the export, and no runtime can speak to it.
         for side in (each for each in evidence.sides if each.seen.paired is None):

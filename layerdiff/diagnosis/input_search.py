@@ -17,6 +17,7 @@ from layerdiff.diagnosis.ledger import Ledger
 from layerdiff.graph.cut import cut, declare_tensor, sources
 from layerdiff.graph.mark import mark
 from layerdiff.graph.model import Model
+from layerdiff.graph.nested import may_never_end
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.decide import judge_stretch
 from layerdiff.judge.judgement import Status
@@ -82,6 +83,7 @@ class InputSearch:
             return []
         read = {name for tensor in self._wrong for name in self._reads[tensor]}
         names = [name for name in self._given.names if name in read]
+        names = [] if may_never_end(self._part) else names  # another order of the same inputs does end
         singles = itertools.chain(self._reorderings(), single_mistakes(self._given, names, sample))
         for guesses in (singles, combined_mistakes(self._given, names, sample)):
             likely = self._screen(list(itertools.islice(self._distinct(guesses), _MOST_GUESSES)))

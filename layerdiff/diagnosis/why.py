@@ -1,16 +1,19 @@
 """Why a tensor is wrong: the place inside its node, and the change that reproduces it."""
 
+import functools
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx
 
-from layerdiff.diagnosis.evidence import SideEvidence
+from layerdiff.core.vocabulary import Role
+from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.diagnosis.inner import look_inside
 from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
-from layerdiff.judge.as_if.changes import Change, OtherAttributes, OtherOperator
+from layerdiff.judge.as_if.changes import Change, OfOneTensor, OtherAttributes, OtherOperator, OtherTensor, Zeros
 from layerdiff.judge.as_if.search import AsIf, Search
 from layerdiff.judge.trace import JudgedTrace
 from layerdiff.session.session import Session
@@ -34,14 +37,22 @@ class Explanation:
     as_if: AsIf | None = None
     within: Within | None = None
 
+    @property
+    def is_the_nodes_own(self) -> bool:
+        """Whether the change is one that no other values in the node's operands would amount to."""
+        if self.as_if is None:
+            return False
+        return self.within is not None or not isinstance(self.as_if.change, OfOneTensor | OtherTensor | Zeros)
+
 
 class Explainer:
     """For the wrong tensors of one side."""
 
     def __init__(self, session: Session, side: SideEvidence) -> None:
         self._session, self._side, self._search, self._lifted = session, side, Search(), 0
+        self.explain = functools.cache(self._explain)
 
-    def explain(self, name: str) -> Explanation:
+    def _explain(self, name: str) -> Explanation:
         side = self._side
         if side.evaluator.bodies.of(side.node(name)) and self._lifted < _MOST_LIFTED:
             self._lifted += 1
@@ -53,6 +64,16 @@ class Explainer:
         if as_if and isinstance(as_if.change.node, InnerNode):
             return Explanation(as_if, Within(as_if.change.node, as_if.iteration, seen=False))
         return Explanation(as_if)
+
+
+_explainers: "weakref.WeakKeyDictionary[Evidence, dict[Role, Explainer]]" = weakref.WeakKeyDictionary()
+
+
+def explain(evidence: Evidence, side: SideEvidence, name: str) -> Explanation:
+    """Several rules ask, and each tensor is searched once."""
+    if evidence not in _explainers:
+        _explainers[evidence] = {each.role: Explainer(evidence.session, each) for each in evidence.sides}
+    return _explainers[evidence][side.role].explain(name)
 
 
 def _differences(judged: JudgedTrace, name: str, own: Model) -> Iterator[Change]:

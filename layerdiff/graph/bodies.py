@@ -53,6 +53,9 @@ class Bodies:
     model: Model
     rewritten: tuple[Node, Sequence[onnx.NodeProto]] | None = None
     unfollowed: set[int] = field(default_factory=set)  # ids of nodes' protos; they count as having no body
+    guessed_steps: int | None = (
+        None  # for a changed model, which may loop for ever: the most steps, and no runtime then
+    )
     # By the id of a node's proto, which is kept so that no other gets that id.
     _read: dict[int, tuple[onnx.NodeProto, dict[str, Body]]] = field(default_factory=dict)
 
@@ -72,9 +75,6 @@ class Bodies:
     def give_up(self, node: Node) -> None:
         """For one that is too long to go through, so that no later pass tries again."""
         self.unfollowed.add(id(node.proto))
-
-    def rewriting(self, old: Node, new: Sequence[onnx.NodeProto]) -> "Bodies":
-        return replace(self, rewritten=(old, new), unfollowed=set(self.unfollowed))
 
     def _with_rewrite(self, body: Body) -> Body:
         if self.rewritten is None:

@@ -85,6 +85,7 @@ class Node:
     def __init__(self, proto: onnx.NodeProto) -> None:
         self.proto = proto
         self.index = 0
+        self.opset: int | None = None  # set only where it is not the model's
         self.name: str = proto.name
         self.op: str = proto.op_type
         self.domain: str = "" if proto.domain == "ai.onnx" else proto.domain

@@ -56,9 +56,7 @@ class Unrolling:
         last_read = {name: node for node in body.nodes for name in node.reads}
         self._depth += 1
         for node in body.nodes:
-            self._steps += 1
-            if self._steps > _MOST_STEPS:
-                raise NotFollowed
+            self._count_step()
             results = self.results(
                 node.as_step(self._steps, self._iteration), {name: values[name] for name in node.reads}
             )
@@ -69,11 +67,15 @@ class Unrolling:
         self._depth -= 1
         return [values[name] for name in body.outputs]
 
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._steps > (self._bodies.guessed_steps or _MOST_STEPS):
+            raise NotFollowed
+
     def _iterate(self, body: Body, given: Sequence[Any], around: Mapping[str, Any], iteration: int) -> list[Any]:
         outer = self._iteration
-        self._iteration, self._steps = iteration if outer is None else outer, self._steps + 1
-        if self._steps > _MOST_STEPS:
-            raise NotFollowed
+        self._iteration = iteration if outer is None else outer
+        self._count_step()
         results = self._enter(body, given, around)
         self._iteration = outer
         return results

@@ -101,7 +101,9 @@ class Evaluator:
 
     def call(self, node: Node, values: Mapping[str, Any]) -> Call:
         inputs = [widen(values[name]) if name else None for name in node.inputs]
-        return Call(node.op, inputs, node.attributes, self.model.opset, len(node.outputs), self.conventions)
+        return Call(
+            node.op, inputs, node.attributes, node.opset or self.model.opset, len(node.outputs), self.conventions
+        )
 
     def compute(self, node: Node, values: Mapping[str, Any]) -> tuple[Computed, Source]:
         """The result, and which evaluator gave it."""

@@ -5,11 +5,15 @@ from typing import Any
 import numpy as np
 
 from layerdiff.data.store import as_array
+from layerdiff.graph.bodies import InnerNode
+from layerdiff.graph.model import Node
 from layerdiff.judge.case import HUGE, Case
 from layerdiff.judge.hypothesis import Hypothesis
 from layerdiff.judge.judgement import Event
+from layerdiff.judge.replay import Replay
 from layerdiff.numerics.fit import beyond
 from layerdiff.numerics.formats import FP16, Array, Format, is_unquantized_float, past_whole_numbers, round_to, widen
+from layerdiff.numerics.ops.base import MASK
 
 _NEAR_THE_END = 1 - 8 * FP16.unit  # of the largest value; the roundings on the way can carry such a one over
 _EXPLAINED = 4  # times less error in an element, for a loss to be what explains it
@@ -78,3 +82,20 @@ def _loss_within_allowance(case: Case, fmt: Format) -> tuple[Event, Array] | Non
         if lost.any():
             return Event.UNDERFLOW, lost
     return None
+
+
+def first_past_range(replay: Replay, fmt: Format) -> InnerNode | None:
+    """The first node to compute a value that is too large for the format, and is no mask, if that is inside a body."""
+    past: list[Node] = []
+
+    def step(node: Node, operands: dict[str, Any]) -> list[Any]:
+        computed = replay.evaluator.compute(node, operands)[0]
+        if computed.spread and not past:
+            sizes = np.abs(widen(computed.values[0]))
+            past.extend([node] if ((sizes > fmt.largest) & (sizes < MASK)).any() else [])
+        return computed.values
+
+    if any(isinstance(node, InnerNode) for node in replay.met):
+        with np.errstate(all="ignore"):
+            replay.walk(step)
+    return past[0] if past and isinstance(past[0], InnerNode) else None

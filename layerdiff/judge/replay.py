@@ -135,7 +135,7 @@ class Replay:
         try:
             return Unrolling(bodies, step).results(node, operands)
         except (NotFollowed, CannotReplay):
-            if self.values:  # the exact pass went through, so this one has changed a decision
+            if self.values or bodies.guessed_steps:  # the exact pass went through, so this one has changed a decision
                 raise CannotReplay(Reason(Why.UNSEEN_TIE)) from None
         bodies.give_up(node)
         self.decided = {index: results for index, results in self.decided.items() if index >= 0}

@@ -22,6 +22,7 @@ from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.graph.model import Model, Node
+from layerdiff.graph.nested import nodes_within
 from layerdiff.judge.evaluate import Evaluator
 from layerdiff.judge.judgement import Assumptions
 from layerdiff.judge.stretch import Stretch
@@ -115,6 +116,11 @@ class Run:
             raise InputError(
                 f'"{name}" is an input or a weight. Name a node that reads it, such as "{readers[0].name}".'
             )
+        for node in (
+            each for each in model.nodes if each.writes
+        ):  # nothing inside a body is kept, so its node is shown
+            if any(inner.name == name for inner in nodes_within(model, node)):
+                return self.tensor_of(node)
         hint = near_miss(name, dict.fromkeys((*model.by_name, *model.producer))) or " `layerdiff triage` lists them."
         raise InputError(f'{report.model} has no node or tensor "{name}".{hint}')
 

@@ -23,6 +23,7 @@ from layerdiff.graph.model import Model, Node
 from layerdiff.numerics.formats import Array, is_unquantized_float
 
 SHIPPED = Path(__file__).parent.parent / "numerics" / "plugins" / "efficient_nms.py"
+_FOR_THE_PARSER = ("plugin_version", "plugin_namespace")
 _ONE_AT_A_TIME = threading.Lock()  # nodes are judged in several threads, which the user's code need not expect
 
 
@@ -43,7 +44,7 @@ class Function:
             None if value is None else typed(name, value).copy()  # the function may write to it
             for name, value in zip(node.inputs, operands, strict=True)
         ]
-        attributes = {name: _plain(value) for name, value in node.attributes.items()}
+        attributes = {name: _plain(value) for name, value in node.attributes.items() if self._takes(name)}
         try:
             with _ONE_AT_A_TIME, np.errstate(all="ignore"):
                 returned = self.code(*given, **attributes)
@@ -53,6 +54,13 @@ class Function:
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         self._check(node, results)
         return [typed(name, value) if name else None for name, value in zip(node.outputs, results, strict=False)]
+
+    def _takes(self, attribute: str) -> bool:
+        """Those that are for TensorRT's parser go only to a function that names them."""
+        if attribute not in _FOR_THE_PARSER:
+            return True
+        code = getattr(inspect.unwrap(self.code), "__code__", None)
+        return code is not None and attribute in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
     @property
     def _line(self) -> int | None:

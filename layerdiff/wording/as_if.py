@@ -7,6 +7,7 @@ from layerdiff.graph.model import Node
 from layerdiff.judge.as_if import changes
 from layerdiff.judge.as_if.changes import Change
 from layerdiff.judge.as_if.search import AsIf
+from layerdiff.numerics.formats import is_float
 from layerdiff.numerics.ops.base import Convention
 from layerdiff.wording.say import say
 
@@ -19,17 +20,17 @@ _CONVENTIONS = {
 
 @say.register
 def _as_if(found: AsIf) -> str:
-    return words(found.change) + (f" in {found.change.node}" if found.among_several else "")
+    change = found.change
+    if found.among_several and isinstance(change, changes.OtherOperator):
+        return f"{_operator(change)} in place of {change.node}"
+    return words(change) + (f" in {change.node}" if found.among_several else "")
 
 
-def sentence(subject: str, found: AsIf) -> str:
-    """`subject` is who does so, with its verb."""
-    what = f"with {say(found)}"
-    if isinstance(found.change, changes.OtherOperator) and not found.among_several:
-        what = f"it were {_operator(found.change)}"
+def sentence(result: str, found: AsIf) -> str:
+    """`result` says whose is reproduced."""
     when = "" if found.iteration is None else f", from iteration {found.iteration} on"
     closely = f"to {figure(found.left)}" if found.left else "exactly"
-    return f"{subject} as if {what}{when}: that reproduces its result {closely}."
+    return f"One change reproduces {result} {closely}: {say(found)}{when}."
 
 
 def _operator(change: changes.OtherOperator) -> str:
@@ -38,7 +39,7 @@ def _operator(change: changes.OtherOperator) -> str:
 
 def _settings(values: Any) -> str:
     given = [f"{name}={_value(value)}" for name, value in values.items() if value is not None]
-    return listing(given or [f"no {name}" for name in values])
+    return listing(given) if given else f"{listing(values)} ignored"
 
 
 def _value(value: Any) -> str:
@@ -63,11 +64,19 @@ def words(change: Change) -> str:
             return f"the meaning before opset 13: all axes from {axis} on taken as one"
         case changes.OtherSoftmax(axis=axis):
             return f"the meaning since opset 13: axis {axis} alone"
+        case changes.NewerResize(values=values):
+            return f"{_settings(values)} (the meaning since opset 11)"
+        case changes.OtherRounding(op=op):
+            return "halves rounded away from zero" if node.op == "Round" else f"{op} in place of truncation"
         case changes.OtherOrder(order=order):
             moved = [_operand(node, at) for at, position in enumerate(order) if at != position]
-            return f"the operands {listing(moved)} swapped" if len(moved) == 2 else "the operands in reversed order"
+            return (
+                f"the operands {listing(moved)} swapped"
+                if len(moved) == 2
+                else f"the operands in the order {list(order)}"
+            )
         case changes.OtherParameter(role=role, value=value):
-            return f"{role}={value.tolist()}"
+            return f"{role}={_value(float(value.item())) if is_float(value) else value.tolist()}"
         case changes.OtherTensor(tensor=tensor, writer=writer):
             return (
                 f'its input "{tensor}" unchanged' if tensor in node.inputs or not writer else f"the result of {writer}"
@@ -138,7 +147,13 @@ def _way_around(change: Change) -> str:
         case changes.OtherTensor(tensor=tensor) if tensor in change.node.inputs:
             return "The node was dropped as if it did nothing. Write it with other operators"
         case changes.OtherBranch() | changes.OtherTripCount():
-            return f"The body is right, and the {op} around it is not. Export the case that you need without it"
+            return (
+                f"Check what the {op}'s condition or count is computed from. Export the case that you need without it"
+            )
+        case changes.NewerResize():
+            return "The runtime gives it the newer meaning. Export with opset 11 or later"
+        case changes.OtherRounding():
+            return "Round explicitly before this node, with Floor and the like"
         case changes.PartLeftOut():
             return "A kernel seems to skip part of that axis. Pad it to a multiple of 64"
     return "A buffer is probably reused, or never written. Put an Identity or an output there"

@@ -1,38 +1,9 @@
 """The limits of what was seen."""
 
-from layerdiff.core.text import count, figure, plural, quoted
-from layerdiff.diagnosis.rules import caveats, unjudged
+from layerdiff.core.text import count, figure, listing, quoted
+from layerdiff.diagnosis.rules import caveats
 from layerdiff.wording import taken_over  # noqa: F401  (registers its sentences)
-from layerdiff.wording.phrases import because
 from layerdiff.wording.say import say
-
-
-@say.register
-def _unjudged(fact: unjudged.Unjudged) -> str:
-    guess = f"its error is of the size of {str(fact.guessed).upper()}, which nothing else shows (--precision says so)"
-    reason = because(fact.reason) or guess
-    return f"{count(len(fact.nodes), 'node')} could not be judged ({quoted(fact.nodes)}), because {reason}."
-
-
-@say.register
-def _disputed(fact: unjudged.Disputed) -> str:
-    return f"{say(fact.unjudged)} Check it on another runtime."
-
-
-@say.register
-def _differs_below(fact: unjudged.DiffersBelowUnjudged) -> str:
-    return (
-        f"The outputs differ by {figure(fact.error)}, and the cause may lie where nothing can be said: "
-        f"{say(fact.unjudged)}"
-    )
-
-
-@say.register
-def _missing(fact: unjudged.MissingOutputs) -> str:
-    subject = f"The {plural('output', len(fact.outputs))} {quoted(fact.outputs)} could not be compared"
-    if fact.only_plain:
-        return f"{subject} as it ships: --candidate-plain has no tensor of that name. Save it under the model's name."
-    return f"{subject}: one side lacks it."
 
 
 @say.register
@@ -69,6 +40,15 @@ def _padding(fact: caveats.MostlyPadding) -> str:
 @say.register
 def _rows_may_swap(fact: caveats.RowsMaySwap) -> str:
     return f"On other inputs a near-tie may swap rows of {quoted(fact.outputs)}, and no tolerance holds then."
+
+
+@say.register
+def _left_in_fp32(fact: caveats.LeftInFp32) -> str:
+    ops = listing(dict.fromkeys(node.op for node in fact.nodes), 3)
+    return (
+        f"--precision converts only ONNX's own operators, so {count(len(fact.nodes), 'node')} ({ops}) stayed in FP32. "
+        "Convert the model as you will ship it, and give that as --candidate-model."
+    )
 
 
 @say.register

@@ -33,7 +33,7 @@ def _differs(finding: facts.ExportDiffers) -> Words:
     source = f" ({finding.source})" if finding.source else ""
     what = f"{stretch_of(finding.stretch)} does not compute what {module} did{source}: {_size(finding)}."
     cause = _cause(finding.why)
-    change = as_if.sentence("The module computes", finding.as_if) if isinstance(finding.as_if, AsIf) else None
+    change = as_if.sentence("the module's result", finding.as_if) if isinstance(finding.as_if, AsIf) else None
     message = joined(what, cause.message, change, same_cause_in(finding.also_in), cost(finding.impact))
     return Words(message, _advice(finding, cause.advice))
 

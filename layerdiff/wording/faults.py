@@ -31,7 +31,7 @@ def _wrong_result(fault: WrongResult) -> Words:
     if fault.within and fault.within.seen:
         sentences.append(_within(fault.within))
     if isinstance(fault.as_if, AsIf):
-        sentences.append(as_if.sentence("It computes", fault.as_if))
+        sentences.append(as_if.sentence("that result", fault.as_if))
     sentences += [same_cause_in(fault.also_in), _UNSHIPPED if fault.unshipped else cost(fault.impact)]
     if fault.moved_by_marking:
         sentences.append(

@@ -57,7 +57,8 @@ def _only_marked(_: OnlyMarkedRun) -> str:
 def _drift(fact: UnjudgedDrift) -> str:
     return (
         f'Unmarked, "{fact.output}" is off by {figure(fact.plain_error)}; marked, by {figure(fact.marked_error)}. '
-        f"Whether rounding can do that is not known, because {because(fact.reason)}."
+        "Whether rounding can do that is not known: a node on the way could not be judged, "
+        f"because {because(fact.reason)}."
     )
 
 

@@ -13,6 +13,7 @@ _COLOURS = "swap red and blue before all else (OpenCV reads images as BGR)"
 _DIVIDE = "divide the pixels by 255 before normalizing"
 _DIVIDE_ONCE = "divide by 255 only once (ToTensor and the like do it already)"
 _OR_A_LOST_OPERAND = "If that is these already, a node has lost its operand or its weights, which looks the same."
+_OR_A_FIRST_NODE = "If that is these already, a first node makes the same change, which looks the same."
 _MOST_LISTED = 8  # places of an order
 # What was fed, and what the application should do.
 _MISTAKES = {
@@ -85,6 +86,6 @@ def _misfed(finding: Misfed) -> Words:
     fixes = ", or ".join(dict.fromkeys("; ".join(_words(step)[1] for step in guess.steps) for guess in guesses))
     advice = joined(
         f"In the application, {fixes}. If it is right as it is, give what it feeds as --inputs.",
-        _OR_A_LOST_OPERAND if guesses[0].steps == (Mistake.ZEROS,) else None,
+        _OR_A_LOST_OPERAND if guesses[0].steps == (Mistake.ZEROS,) else _OR_A_FIRST_NODE,
     )
     return Words(message, advice)

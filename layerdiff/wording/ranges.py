@@ -36,6 +36,9 @@ def _what_it_does(loss: RangeLoss) -> str:
             f"underflows in {label}: {count(loss.lost, 'value')} lost their "
             f"digits or became zero below {fmt.smallest:.1e}."
         )
+    if loss.within:
+        when = "" if loss.within.iteration is None else f", first in iteration {loss.within.iteration}"
+        return f"overflows in {label}: inside it, the result of {loss.within} passes {largest}{when}."
     if loss.in_result:
         return f"overflows in {label}: its values reach {loss.peak:.3g}, and the format ends at {largest}."
     return f"overflows in {label}: an operand or a sum inside it passes {largest}, where the format ends."

@@ -58,6 +58,8 @@ def _on_tolerance(fact: summary.Rounding) -> str | None:
 
 @say.register
 def _match(fact: summary.Match) -> str:
+    if fact.of_judged_only:
+        return "No node that was judged errs by more than FP32 rounding."
     if not fact.error:
         return "The outputs are identical, and no node errs by more than FP32 rounding."
     return (

@@ -54,3 +54,8 @@ def _not_measured(fact: taken_over.NotMeasured) -> str:
         f"What a finding above {fact.node} costs the outputs was not measured, since both sides go on from one result "
         "of that node."
     )
+
+
+@say.register
+def _broken_result(fact: taken_over.BrokenResult) -> str:
+    return f"{fact.node} turns finite operands into NaN or infinities. Give --ops to judge it."

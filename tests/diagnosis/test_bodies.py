@@ -5,7 +5,12 @@ import pytest
 
 from benchmarks.diagnosis import every_tensor
 from layerdiff import compare
+from layerdiff.core.options import Options
 from layerdiff.core.report import Inner
+from layerdiff.graph import files
+from layerdiff.graph.nested import may_never_end
+from layerdiff.session.opening import open_session
+from tests import support
 from tests.support import findings, parsed
 
 RANDOM = np.random.default_rng(0)
@@ -116,3 +121,40 @@ def test_a_loop_that_is_too_long_to_follow_is_unverified():
     report = compare(model_of(loop, "t = Tanh(h)", trips=np.int64(20_000)), FEEDS, candidate="ort")
     assert (report.verdict, report.unverified) == ("match", ["b_node"])
     assert sum("Only ONNX Runtime can evaluate" in note for note in report.notes) == 1
+
+
+def test_a_change_shows_that_an_error_of_the_size_of_rounding_is_none():
+    right, wrong = (model_of(LOOP, f"t = Elu<alpha={alpha}>(m)") for alpha in (1.0, 0.99))
+    [finding] = compare(right, FEEDS, candidate=saved(wrong)).findings
+    assert (finding.cause, finding.as_if) == ("fault", 'alpha=0.99 in Elu "t_node"')
+
+
+def test_rounding_in_an_undeclared_format_is_no_fault():
+    with open_session(model_of(LOOP), FEEDS, Options("emulate", precision="bf16")) as session:
+        np.savez("saved.npz", y=session.build().get("y") * np.float32(1 + 2**-20))  # which no longer shows its format
+    assert "fault" not in [each.cause for each in compare(model_of(LOOP), FEEDS, candidate="saved.npz").findings]
+
+
+def test_a_wrong_body_that_reads_an_input_is_not_taken_for_other_inputs():
+    report = compare(model_of(NESTED), FEEDS, candidate=saved(model_of(NESTED, "t = Sigmoid(m)")))
+    assert findings(report) == [("fault", ["b_node"])] and report.findings[0].inner == Inner("t_node", 0)
+
+
+def test_an_overflow_is_named_inside_a_body(cli):
+    growing = "t = Mul(m, m)"
+    np.savez("inputs.npz", **FEEDS)
+    model = support.saved(model_of(LOOP, growing, trips=np.int64(5)))
+    result = cli("run", model, "--inputs", "inputs.npz", "--candidate", "emulate", "--precision", "fp16")
+    [finding] = result.report["findings"]
+    assert (finding["cause"], finding["inner"]) == ("overflow", {"node": "t_node", "iteration": 4})
+    assert cli("show", "t_node").report["node"] == "b_node"
+
+
+def test_no_guess_runs_a_loop_that_may_never_end():
+    text = """(float[8,32] x) => (float[8,32] y) {y = Loop(trips, yes, x)
+        <body = halving (int64 i, bool c, float[8,32] h) => (bool d, float[8,32] n)
+        {n = Mul(h, k) m = ReduceMax<keepdims=0>(n) d = Greater(m, k)}>}"""
+    endless, counted = (parsed(text, 17, trips=np.int64(trips), yes=True, k=np.float32(0.5)) for trips in (2**62, 9))
+    assert may_never_end(files.load(endless)) and not may_never_end(files.load(counted))
+    np.savez("saved.npz", y=FEEDS["x"] ** 2)
+    assert compare(endless, FEEDS, candidate="saved.npz", timeout=60).exit_code in (1, 4)

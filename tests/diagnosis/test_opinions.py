@@ -93,3 +93,19 @@ def test_any_result_of_a_cast_out_of_range_is_an_overflow():
     np.savez("saved.npz", y=np.int8([1, 2, 0, 4, 0]))
     [finding] = compare(model, {"x": x}, candidate="saved.npz").findings
     assert finding.cause == "overflow" and "undefined" in finding.message
+
+
+def test_a_node_is_weighed_with_all_its_results():
+    text = (
+        "(float[4,10] x) => (float[4,3] y) {a = Neg(x) v, i = TopK<largest=%d>(a, k) y = GatherElements<axis=1>(x, i)}"
+    )
+    right, wrong = (parsed(text % largest, k=[3]) for largest in (1, 0))
+    [finding] = compare(right, {"x": X[0, 0, :4]}, candidate="ort", candidate_model=wrong).findings
+    assert finding.as_if == "largest=0" and finding.share == pytest.approx(1)
+
+
+def test_it_is_said_that_contrib_operators_stay_in_fp32():
+    model = parsed("(float[4,4] x) => (float[4,4] y) {a = Tanh(x) y = com.microsoft.FastGelu(a)}")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for precision, told in (("fp16", True), ("tf32", False)):
+        assert ("(FastGelu) stayed in FP32" in str(compare(model, candidate="emulate", precision=precision))) == told

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from layerdiff import compare
-from tests.support import changed, findings, saved
+from tests.support import changed, findings, parsed, saved
 
 torch = pytest.importorskip("torch")
 exports = pytest.importorskip("benchmarks.exports")
@@ -208,3 +208,11 @@ def test_no_patch_is_written_that_cures_only_a_part():
     report = against(module, wrong, x, workaround="patched.onnx")
     assert [each.as_if for each in report.findings] == ["alpha=0.1", None] and not Path("patched.onnx").exists()
     assert "patched.onnx was not written" in report.notes[-1]
+
+
+def test_an_old_resize_is_patched_in_a_newer_opset():
+    module, x = nn.Upsample(scale_factor=2.0, mode="bilinear").eval(), torch.randn(1, 2, 6, 6)
+    text = '(float[1,2,6,6] x) => (float[1,2,12,12] y) {y = Resize<mode="linear">(x, twice)}'
+    report = against(module, parsed(text, 10, twice=np.float32([1, 1, 2, 2])), x, workaround="patched.onnx")
+    assert only_finding(report).as_if == "coordinate_transformation_mode=half_pixel (the meaning since opset 11)"
+    assert against(module, "patched.onnx", -x).verdict == "match"

@@ -26,6 +26,7 @@ WEIGHTS = {
     "b": normal(4),
     "twice": np.float32([1, 1, 1.5, 1.5]),
     "one": np.int64(1),
+    "three": np.int64(3),
     "last": np.int64([3]),
     "third": np.int64([2]),
     "factor": np.float32(1.25),
@@ -48,6 +49,9 @@ CHANGES = [
         "y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(x)",
         "ceil_mode=0",
     ),
+    ("y = Trilu(x, three)", "y = Trilu(x)", "k=0"),
+    ("y = CumSum(x, one)", "y = CumSum<exclusive=1, reverse=1>(x, one)", "exclusive=1 and reverse=1"),
+    ("y = Conv<dilations=[2,2], pads=[2,2,2,2]>(x, k)", "y = Conv(x, k)", "dilations and pads ignored"),
     ("y = Trilu(x)", "y = Trilu(x, one)", "k=1"),
     ("y = Transpose<perm=[0,1,3,2]>(x)", "y = Identity(x)", 'its input "x" unchanged'),
     (
@@ -113,7 +117,7 @@ def test_a_change_is_named(meant, wrong, words, in_fp16):
     tensors = computed(wrong, model := model_of(meant))
     found = search(model, {name: half(x) if in_fp16 else x for name, x in tensors.items()})
     assert say(found) == words
-    assert as_if.sentence("It computes", found).startswith("It computes as if") and as_if.advice(found.change)
+    assert as_if.sentence("it", found).endswith(f": {words}.") and as_if.advice(found.change)
 
 
 @pytest.mark.parametrize(("meant", "wrong", "words"), CHANGES[1::2], ids=[each[2] for each in CHANGES[1::2]])
@@ -140,3 +144,21 @@ def test_another_update_wins_at_repeated_indices(value, named):
     model = parsed("(float[6] x) => (float[6] y) {y = ScatterND(x, places, updates)}", places=places, updates=updates)
     found = search(model, {"y": np.float32([0, value, 2, 3, 30, 5])}, {"x": np.arange(6, dtype=np.float32)})
     assert (found is not None and "repeated indices" in say(found)) == named
+
+
+def test_the_epsilon_of_a_norm_that_is_spelled_out_is_fitted():
+    nodes = "p = Mul(x, x) m = ReduceMean(p, last) e = Add(m, %s) s = Sqrt(e) y = Div(x, s)"
+    wrong = every_tensor(model_of(nodes % "factor"), FEEDS)
+    assert say(search(model_of(nodes % "zero"), {"y": wrong["y"]})) == '"zero"=1.25 in Add "e_node"'
+
+
+@pytest.mark.parametrize(
+    ("node", "kind", "wrong", "words"),
+    [
+        ("Cast<to=7>(x)", "int64", np.rint, "Round in place of truncation"),
+        ("Round(x)", "float", lambda x: np.sign(x) * np.floor(abs(x) + 0.5), "halves rounded away from zero"),
+    ],
+)
+def test_another_way_to_whole_numbers(node, kind, wrong, words):
+    model, x = parsed(f"(float[40] x) => ({kind}[40] y) {{y = {node}}}"), np.arange(-20, 20, dtype=np.float32) / 4
+    assert say(search(model, {"y": wrong(x).astype(kind)}, {"x": x})) == words

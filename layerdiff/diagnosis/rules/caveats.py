@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layerdiff.core.vocabulary import Cause
+from layerdiff.core.vocabulary import SIXTEEN_BIT, Cause
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
 from layerdiff.diagnosis.rules.taken_over import explain_taken_over
+from layerdiff.graph.float_types import format_of
 from layerdiff.graph.model import Node
 from layerdiff.judge.stretch import LONG_STRETCH
+from layerdiff.numerics.ops import CONTRIB
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,13 @@ class RowsMaySwap(Fact):
 
 
 @dataclass(frozen=True)
+class LeftInFp32(Fact):
+    """The model was converted for --precision, and that passes over these nodes, which are not ONNX's own."""
+
+    nodes: Sequence[Node]
+
+
+@dataclass(frozen=True)
 class SourceCaveat(Fact):
     """What a backend says of itself."""
 
@@ -80,6 +89,21 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     if passes and so_far.beyond_fp32(evidence):
         ranked = [name for name in evidence.outputs if name in evidence.model.ranked]
         notes += [RowsMaySwap(ranked)] if ranked else []
+    if unconverted := _left_in_fp32(evidence):
+        notes.append(LeftInFp32(unconverted))
     for each in evidence.sides:
         notes += map(SourceCaveat, each.setup.source.caveats(each.setup.model))
     return explain_taken_over(evidence, so_far) + Conclusions(notes=notes)
+
+
+def _left_in_fp32(evidence: Evidence) -> list[Node]:
+    setup, model = evidence.candidate.setup, evidence.candidate.setup.model
+    foreign = [node for node in model.nodes if (node.domain, node.op) in CONTRIB]
+    if (
+        not foreign
+        or not setup.live
+        or evidence.session.options.precision not in SIXTEEN_BIT
+        or setup.picks_own_formats
+    ):
+        return []
+    return [node for node in foreign if format_of(model, node.writes[0]) not in SIXTEEN_BIT]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from layerdiff.core.errors import RunFailure
-from layerdiff.core.report import Pairing
+from layerdiff.core.report import Inner, Pairing
 from layerdiff.core.vocabulary import Cause, Role
 from layerdiff.data.capture import Instability, Paired
 from layerdiff.diagnosis.evidence import Evidence
@@ -16,6 +16,7 @@ from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.rules.export_loops import Unrolled, find_unrolled
 from layerdiff.diagnosis.tables import paired_modules
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect
+from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.model import Node
 from layerdiff.graph.origin import module_of, source_of
 from layerdiff.judge.as_if.changes import OfOneTensor
@@ -200,7 +201,10 @@ def _finding(
     changed = [node for node in stretch.working if as_if and node is as_if.change.node]
     # A factor or a layout may as well belong to a neighbour, so it does not narrow the stretch down.
     narrows = changed and as_if and not isinstance(as_if.change, OfOneTensor)
+    if as_if and not isinstance(as_if.change, OfOneTensor):  # with that change, the weights give the right result
+        cause = causes.ExportCause(step=cause.step)
     blamed = [cause.node] if cause.node else changed if narrows else stretch.working
+    is_inner = as_if and isinstance(as_if.change.node, InnerNode)
     impact = evidence.impact(effect, judgement.sample)
     return ExportDiffers(
         nodes=[node.name for node in blamed],
@@ -216,6 +220,7 @@ def _finding(
         own_error=judgement.own_error,
         steps=judgement.steps,
         why=cause,
+        inner=Inner(as_if.change.node.name, as_if.iteration) if as_if and is_inner else None,
         as_if=as_if and replace(as_if, among_several=blamed != changed),
         also_in=[side.node(each).name for each in names[1:]],
     )

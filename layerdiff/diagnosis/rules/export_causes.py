@@ -11,6 +11,7 @@ from layerdiff.backends.base import Framework
 from layerdiff.data.capture import Instability, Paired, Step
 from layerdiff.diagnosis.evidence import SideEvidence
 from layerdiff.diagnosis.facts import Fact
+from layerdiff.graph.bodies import CONTROL_FLOW
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.quantizers import grid_of
@@ -129,7 +130,9 @@ def diagnose(side: SideEvidence, paired: Paired, name: str) -> ExportCause:
     for step in span:
         if step.unstable:
             return Unstable(instability=step.unstable, step=step)
-    found = _quantizer(side, name, span) or _branch(paired, span) or _weights(side, name, span) or _shape(side, name)
+    has_branches = any(node.op in CONTROL_FLOW for node in side.stretches[name].nodes)  # then none was frozen
+    found = _quantizer(side, name, span) or (None if has_branches else _branch(paired, span))
+    found = found or _weights(side, name, span) or _shape(side, name)
     return found or ExportCause()
 
 

@@ -14,9 +14,9 @@ from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.rules.conventions import as_reading
 from layerdiff.diagnosis.rules.remedies import changed_weights, remedy_for
 from layerdiff.diagnosis.weigh import Effect, largest, most_affected
-from layerdiff.diagnosis.why import Explainer, Explanation, Within
+from layerdiff.diagnosis.why import Explanation, Within, explain
 from layerdiff.graph.model import Node
-from layerdiff.judge.as_if.changes import OfOneTensor
+from layerdiff.judge.as_if.changes import OtherAttributes, OtherOperator
 from layerdiff.judge.as_if.search import AsIf
 from layerdiff.judge.judgement import Reason, Status
 from layerdiff.numerics.formats import is_unquantized_float
@@ -98,9 +98,9 @@ def _find(evidence: Evidence, side: SideEvidence, so_far: Conclusions) -> Conclu
             doubts.append(EmulationUnexplained(node))
         elif side.role is Role.CANDIDATE or not evidence.is_shared(name):
             by_node.setdefault(node.index, name)
-    explainer = Explainer(evidence.session, side)
     faults = [
-        _finding(evidence, side, group, explainer.explain(group[0])) for group in _grouped(side, list(by_node.values()))
+        _finding(evidence, side, group, explain(evidence, side, group[0]))
+        for group in _grouped(side, list(by_node.values()))
     ]
     doubted = next((at for at, each in enumerate(faults) if _may_be_the_inputs(evidence, side, each)), None)
     if doubted is not None:
@@ -125,7 +125,7 @@ def _artifacts(side: SideEvidence) -> list[Fact]:
 
 def _may_be_the_inputs(evidence: Evidence, side: SideEvidence, fault: WrongResult) -> bool:
     reads_one = any(name in evidence.session.inputs for node in fault.stretch for name in node.reads)
-    is_explained = isinstance(fault.as_if, AsIf) and not isinstance(fault.as_if.change, OfOneTensor)
+    is_explained = isinstance(fault.as_if, AsIf) and isinstance(fault.as_if.change, OtherAttributes | OtherOperator)
     return reads_one and side.setup.traits.inputs_unchecked and not is_explained
 
 
@@ -148,7 +148,7 @@ def _grouped(side: SideEvidence, names: list[str]) -> list[list[str]]:
 def _finding(evidence: Evidence, side: SideEvidence, group: list[str], why: Explanation) -> WrongResult:
     name = group[0]
     stretch, judgement, testimony = side.stretches[name], side.judgements[name], side.testimony.get(name, Testimony())
-    effect, moved = testimony.effect if len(group) == 1 else None, None
+    effect, moved = _effect(evidence, side, name, testimony) if len(group) == 1 else None, None
     if effect is not None and evidence.is_shared(name):
         impact: Impact | None = Impact(largest(effect), None)
     else:
@@ -174,6 +174,16 @@ def _finding(evidence: Evidence, side: SideEvidence, group: list[str], why: Expl
         moved_by_marking=moved,
         unshipped=testimony.unshipped,
     )
+
+
+def _effect(evidence: Evidence, side: SideEvidence, name: str, testimony: Testimony) -> Effect | None:
+    """Of all of a node's wrong results together, as TopK's values and its indices."""
+    wrong = [each for each in side.stretches[name].targets if each in side.judgements]
+    wrong = [each for each in wrong if side.judgements[each].status is Status.FAULT]
+    if len(wrong) == 1 or testimony.effect is None or evidence.is_shared(name):
+        return testimony.effect
+    sample = side.judgements[name].sample
+    return evidence.weigher.replacement({each: side.observed(each, sample) for each in wrong}, sample)
 
 
 def _deviation(evidence: Evidence, side: SideEvidence, name: str) -> Deviation:

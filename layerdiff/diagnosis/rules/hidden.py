@@ -91,9 +91,14 @@ def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     names = [name for name in evidence.outputs if name in plain and name in evidence.totals]
     ledger = replace(so_far.ledger or evidence.ledger, shipped=plain, outputs=names)
     found, moved = Conclusions(), 0.0
+    stand_ins = evidence.session.stand_ins
+    drawn_twice = evidence.model.reach(
+        name for node in stand_ins.random for name in node.writes if not stand_ins.same_noise
+    )
     below_taken = evidence.model.reach(taken_over(evidence))
     for name in (each for each in names if each in side.model.producer):
-        moved = max(moved, evidence.compare(name, plain, side.seen.trace).rel_l2)
+        if name not in drawn_twice:
+            moved = max(moved, evidence.compare(name, plain, side.seen.trace).rel_l2)
         accounted = name in so_far.accounted
         clean = not batched and (accounted or name not in evidence.set_aside)
         rows = ledger.rows_of(name)

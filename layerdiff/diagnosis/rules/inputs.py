@@ -9,8 +9,10 @@ from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.input_search import read_inputs
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.diagnosis.rules.remedies import MarkNarrower, narrower_marking
+from layerdiff.diagnosis.why import explain
 from layerdiff.judge.judgement import Status
 
+_MOST_EXPLAINED = 2  # readers; with other inputs, each search is in vain
 _UNRELATED = 0.25  # own error; another image or another sentence is off by about 1, and one with a like background less
 
 
@@ -31,6 +33,7 @@ def find_other_inputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     for side in (each for each in evidence.sides if each.setup.traits.inputs_unchecked):
         readers = {name: _readers(side, name) for name in evidence.session.inputs.names}
         wrong = {name: tensors for name, tensors in readers.items() if _all_look_wrong(side, tensors)}
+        wrong = {name: tensors for name, tensors in wrong.items() if not _have_own_causes(evidence, side, tensors)}
         explained = {tensor for tensors in wrong.values() for tensor in tensors}
         sound = side.model.reach(explained).intersection(side.with_status(Status.SOUND))
         if explained.isdisjoint(side.model.outputs):  # a wrong output with nothing seen before it shows no cause
@@ -50,6 +53,11 @@ def _all_look_wrong(side: SideEvidence, readers: Sequence[str]) -> bool:
     ]
     several = len(set(map(side.node, readers))) > 1 and len(nodes) == len(set(nodes))
     return several or all(not (side.judgements[name].own_error or 0) < _UNRELATED for name in readers)
+
+
+def _have_own_causes(evidence: Evidence, side: SideEvidence, readers: Sequence[str]) -> bool:
+    """A reader whose result follows from the given input, once the node is changed, did get that input."""
+    return any(explain(evidence, side, name).is_the_nodes_own for name in readers[:_MOST_EXPLAINED])
 
 
 def _readers(side: SideEvidence, name: str) -> list[str]:

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from layerdiff.core.report import Inner
 from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.rules.taken_over import closed_nodes, spoiled_operands
 from layerdiff.diagnosis.weigh import Effect, largest, share
+from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.inject import Change
 from layerdiff.graph.model import Model, Node
 from layerdiff.judge.judgement import Event, Status
+from layerdiff.judge.losses import first_past_range
 from layerdiff.numerics.formats import (
     FORMATS,
     FP16,
@@ -43,6 +46,7 @@ class RangeLoss(FindingFact):
     peak: float  # the largest of them, had they been exact
     in_result: bool  # else it is an operand or a sum inside that is too large
     retyping_helps: bool
+    within: InnerNode | None = None  # of a body: the first node whose result is too large
 
 
 @dataclass(frozen=True)
@@ -191,6 +195,7 @@ def _finding(evidence: Evidence, name: str, effect: Effect | None) -> RangeLoss:
     lost = np.abs(exact[side.on_sample(name, sample).lost].astype(np.float64))
     impact = Impact(math.inf, None) if effect is None else evidence.impact(effect, sample)
     peak = float(lost.max(initial=0))
+    within = first_past_range(side.replay(name, sample), fmt) if event is Event.OVERFLOW else None
     return RangeLoss(
         cause=Cause.UNDERFLOW if event is Event.UNDERFLOW else Cause.OVERFLOW,
         nodes=stretch.names,
@@ -199,6 +204,8 @@ def _finding(evidence: Evidence, name: str, effect: Effect | None) -> RangeLoss:
         sample=sample,
         impact=impact,
         share=impact.share if impact else None,
+        inner=Inner(within.name, within.iteration) if within else None,
+        within=within,
         stretch=stretch.working,
         event=event,
         format=fmt,

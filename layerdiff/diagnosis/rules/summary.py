@@ -69,6 +69,7 @@ class Match(Fact):
     """Nothing but FP32 rounding, which costs the outputs this much."""
 
     error: float
+    of_judged_only: bool = False  # some result was taken over from the candidate, so the outputs prove little
 
 
 def of_findings(evidence: Evidence, findings: Sequence[FindingFact]) -> Fact:

@@ -6,6 +6,8 @@ The other side takes their results over, where there are any. That hides from th
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from layerdiff.core.text import near_miss
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
@@ -14,6 +16,7 @@ from layerdiff.graph.draws import ignores_values
 from layerdiff.graph.model import Node
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
+from layerdiff.numerics.formats import is_unquantized_float
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,13 @@ class WrongOperand(Fact):
     node: Node
     operand: str
     error: float
+
+
+@dataclass(frozen=True)
+class BrokenResult(Fact):
+    """The result that was taken over has NaN or infinities, though the node's operands have none."""
+
+    node: Node
 
 
 @dataclass(frozen=True)
@@ -126,11 +136,21 @@ def _noise(evidence: Evidence) -> Conclusions:
     return Conclusions(notes=notes)
 
 
+def _has_non_finite(evidence: Evidence, names: Sequence[str]) -> bool:
+    holders = (evidence.candidate.seen.trace, evidence.session.inputs)
+    values = (
+        each.get(name, at) for name in names for each in holders if name in each for at in evidence.session.samples
+    )
+    return any(is_unquantized_float(value) and not np.isfinite(value).all() for value in values)
+
+
 def _doubt_above(evidence: Evidence, node: Node, below_findings: set[str]) -> Fact | None:
     side = evidence.candidate
     stretch = next((side.stretches[name] for name in node.writes if name in side.stretches), None)
     if stretch and any(not each.has(Trait.EXACT, Trait.ROUNDS_ONCE) for each in stretch.working[:-1]):
         unseen = {name for each in stretch.working[:-1] for name in each.writes}
         return UnseenAbove(node, [name for name in node.reads if name in unseen])
+    if _has_non_finite(evidence, node.writes) and not _has_non_finite(evidence, node.reads):
+        return BrokenResult(node)
     spoiled = spoiled_operands(evidence, [node])
     return next((WrongOperand(node, name, spoiled[name]) for name in spoiled if name not in below_findings), None)

@@ -112,4 +112,4 @@ def _verdict(evidence: Evidence, found: Conclusions) -> tuple[Verdict, Fact]:
         return Verdict.INCONCLUSIVE, summary.Doubts(found.doubts)
     if found.findings or found.beyond_fp32(evidence):
         return Verdict.ROUNDING, summary.of_rounding(evidence, beside_allowed=bool(found.findings))
-    return Verdict.MATCH, summary.Match(evidence.largest_error)
+    return Verdict.MATCH, summary.Match(evidence.largest_error, bool(taken_over.closed_nodes(evidence)))

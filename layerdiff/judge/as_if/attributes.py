@@ -44,6 +44,7 @@ OLDER_MEANINGS: dict[str, tuple[int, Mapping[str, Any]]] = {
     "RoiAlign": (10, {"coordinate_transformation_mode": "output_half_pixel"}),
 }
 _TYPES = ("to", "dtype", "output_dtype", "stash_type", "softmax_precision", "output_datatype", "precision")
+_MOST_PAIRED = 8  # single changes, for their pairs to be tried too
 _HIGHEST_RANK_PERMUTED = 4  # 24 orders; with five axes they are 120
 
 
@@ -57,7 +58,7 @@ def schema_of(op: str, opset: int) -> Any:
 def settings_of(node: Node, opset: int) -> dict[str, tuple[int, Any]]:
     """Each attribute that the node has or could have: its type and its value, which is None if it has no default."""
     schema, found = schema_of(node.op, opset) if node.standard else None, {}
-    for name, each in schema.attributes.items() if schema else ():
+    for name, each in sorted(schema.attributes.items()) if schema else ():
         default = helper.get_attribute_value(each.default_value) if each.default_value.type else None
         found[name] = int(each.type), default.decode() if isinstance(default, bytes) else default
     return found | {item.name: (item.type, node.attributes[item.name]) for item in node.proto.attribute if item.type}
@@ -74,17 +75,22 @@ def other_values(site: Site) -> Iterator[dict[str, Any]]:
             others = other_lists(name, value, _rank(site))
         else:
             continue
-        for other in (each for each in others if each != value):
-            unset = {"auto_pad": {"pads": None}, "pads": {"auto_pad": None}}.get(name, {})  # the two exclude each other
-            yield {name: other, **{key: None for key in unset if key in site.node.attributes}}
+        excluded = {"auto_pad": "pads", "pads": "auto_pad"}.get(name, "")
+        unset = {excluded: None} if excluded in site.node.attributes else {}
+        yield from ({name: other, **unset} for other in others if other != value)
 
 
 def other_pairs(site: Site) -> Iterator[dict[str, Any]]:
-    """Two at a time, for the operators that interpolate: frameworks differ in how they combine these."""
-    if site.node.op not in ("Resize", "GridSample"):
-        return
+    """Two at a time, as frameworks differ in how they interpolate; and two or all that are ignored."""
+    node = site.node
     singles = [values for values in other_values(site) if not {"axes", "keep_aspect_ratio_policy"} & set(values)]
-    yield from (one | other for one, other in itertools.combinations(singles, 2) if one.keys() != other.keys())
+    if node.op in ("Resize", "GridSample") or len(singles) <= _MOST_PAIRED:
+        yield from (one | other for one, other in itertools.combinations(singles, 2) if one.keys() != other.keys())
+    schema = schema_of(node.op, site.opset) if node.standard else None
+    optional = [name for name in node.attributes if schema and not getattr(schema.attributes.get(name), "required", 1)]
+    optional = [name for name in optional if name not in _TYPES]
+    if len(optional) > 1:
+        yield from map(dict.fromkeys, dict.fromkeys([*itertools.combinations(optional, 2), tuple(optional)]))
 
 
 def fitted_floats(node: Node, opset: int) -> dict[str, float]:
@@ -127,6 +133,8 @@ def other_lists(name: str, value: list[int] | None, rank: int) -> list[list[int]
         return [[axis - rank if value[0] < 0 else axis for axis in axes] for axes in chosen]
     if name == "pads":
         return _other_pads(value)
+    if name.endswith("directions"):
+        return [[1 - each for each in value]]
     return [value[::-1], [0 if name == "output_padding" else 1] * len(value)]
 
 

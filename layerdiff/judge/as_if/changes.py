@@ -31,6 +31,11 @@ class Change(ABC):
         """Whether those nodes are free of the operands' sizes, so that they can go into a model."""
         return False
 
+    @property
+    def opset_needed(self) -> int | None:
+        """By those nodes, if the model's own is too old for them."""
+        return None
+
 
 @dataclass(frozen=True)
 class OtherConvention(Change):
@@ -86,6 +91,39 @@ class OtherSoftmax(Change):
             moved = rewrite.add("Transpose", x, perm=order)
             rows = rewrite.again(inputs=[moved], attributes={"axis": len(shape) - 1}, inner=True)
             rewrite.finish("Transpose", rows, perm=order)
+
+
+@dataclass(frozen=True)
+class NewerResize(Change):
+    """Before opset 11, Resize and Upsample have one way to place their pixels, and it is not PyTorch's."""
+
+    values: Mapping[str, Any]
+    holds_for_any_shape = True
+    opset_needed = 13  # the first in which `roi` may be left out
+
+    def write(self, rewrite: Rewrite) -> None:
+        x, scales = self.node.inputs
+        mode = self.node.attributes.get("mode", "nearest").removeprefix("bi")
+        rewrite.finish("Resize", x, "", scales, mode=mode, **self.values)
+
+
+@dataclass(frozen=True)
+class OtherRounding(Change):
+    """Whole numbers are made in another way: by `op` in a Cast or an integer Div; with halves outwards in a Round."""
+
+    op: str
+    holds_for_any_shape = True
+
+    def write(self, rewrite: Rewrite) -> None:
+        node, result = self.node, rewrite.site.result
+        if node.op == "Round":
+            size = rewrite.add("Add", rewrite.add("Abs", node.inputs[0]), rewrite.number(0.5, result))
+            rewrite.finish("Mul", rewrite.add("Sign", node.inputs[0]), rewrite.add("Floor", size))
+            return
+        exact = node.inputs[0]
+        if node.op == "Div":
+            exact = rewrite.add("Div", *(rewrite.add("Cast", name, to=onnx.TensorProto.DOUBLE) for name in node.inputs))
+        rewrite.finish("Cast", rewrite.add(self.op, exact), to=helper.np_dtype_to_tensor_dtype(result.dtype))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from layerdiff.judge.as_if import attributes, changes
 from layerdiff.judge.as_if.changes import Change, OtherAttributes
 from layerdiff.judge.as_if.rewrite import Site
 from layerdiff.judge.opinions import is_cast
+from layerdiff.judge.replay import decides
 from layerdiff.numerics.formats import Array, is_unquantized_float, out_of_integer_range, widen
 from layerdiff.numerics.stats import rms
 
@@ -34,6 +35,7 @@ _KIN = (
 _NEVER_MISTAKEN_FOR = ("Sum", "Clip")  # the same as Add, and as doing nothing
 _ROW_WISE = ("Softmax", "LogSoftmax", "Hardmax")
 _FIRST_SOFTMAX_ON_ONE_AXIS = 13  # opset
+_FIRST_RESIZE_WITH_MODES = 11
 _SCATTERS = ("ScatterND", "ScatterElements", "Scatter")
 _PARAMETERS = ("axes", "axis", "k", "pads", "starts", "ends", "steps")  # operands' names in the schemas
 _BLOCKS = (4, 8, 16, 32, 64)  # a kernel works on so many values at once, and may forget those that are left over
@@ -66,6 +68,13 @@ def of_settings(site: Site) -> Iterator[Guess]:
     yield from (OtherAttributes(node, values) for values in attributes.other_values(site))
     if node.op in attributes.OLDER_MEANINGS and site.opset > (older := attributes.OLDER_MEANINGS[node.op])[0]:
         yield OtherAttributes(node, older[1], older[0])
+    if node.op in ("Resize", "Upsample") and site.opset < _FIRST_RESIZE_WITH_MODES and len(node.inputs) == 2:
+        for placing in ("half_pixel", "align_corners"):
+            yield changes.NewerResize(node, {"coordinate_transformation_mode": placing})
+    if node.op == "Round":
+        yield changes.OtherRounding(node, node.op)
+    elif (is_cast(node) or node.op == "Div") and site.result.dtype.kind in "iu":
+        yield from (changes.OtherRounding(node, op) for op in ("Floor", "Round", "Ceil"))
     if node.op in _ROW_WISE and (rank := np.ndim(site.result)) > 2:
         flattens = site.opset >= _FIRST_SOFTMAX_ON_ONE_AXIS
         for axis in dict.fromkeys([node.attributes.get("axis", 1) % rank, 1]):
@@ -103,11 +112,17 @@ def _parameters(site: Site) -> Iterator[Change]:
             others = [
                 [*listed[:at], other, *listed[at + 1 :]]
                 for at, each in enumerate(listed)
-                for other in (attributes.other_numbers(role, each, rank) if role == "axis" else (each - 1, each + 1))
+                for other in _near(role, each, rank)
                 if abs(other) < 2**31
             ]
         for other in (each for each in others if each != listed):
             yield changes.OtherParameter(site.node, position, role, np.array(other, value.dtype).reshape(value.shape))
+
+
+def _near(role: str, value: int, rank: int) -> list[int]:
+    if role == "axis":
+        return attributes.other_numbers(role, value, rank)
+    return list(dict.fromkeys([0, value - 1, value + 1, -value]))
 
 
 def _operators(site: Site) -> Iterator[Change]:
@@ -134,8 +149,9 @@ def _orders(site: Site) -> Iterator[Change]:
     for one, other in itertools.combinations(positions[:_MOST_SWAPPED], 2):
         if is_alike(one, other):
             yield changes.OtherOrder(node, [{one: other, other: one}.get(each, each) for each in positions])
-    if node.op == "Concat" and len(positions) > 3:
-        yield changes.OtherOrder(node, positions[::-1])
+    if node.op == "Concat" and len(positions) > 2:
+        for order in (positions[::-1], [*positions[1:], 0], [positions[-1], *positions[:-1]]):
+            yield changes.OtherOrder(node, order)
 
 
 def of_trip_count(site: Site, right: int, seen: list[int]) -> Iterator[Change]:
@@ -144,6 +160,19 @@ def of_trip_count(site: Site, right: int, seen: list[int]) -> Iterator[Change]:
     counts = dict.fromkeys([*(each for each in seen if each <= 2 * right + 2), *nearby[:3], 1, 0, *nearby])
     others = [trips for trips in counts if trips != right]
     return (changes.OtherTripCount(site.node, trips, right) for trips in others[:_MOST_TRIP_COUNTS])
+
+
+def of_constants(site: Site) -> Iterator[Guess]:
+    """Another value of a lone number, as the epsilon of a norm that is spelled out."""
+    for position in (at for at in site.floats() if site.operand(at).size == 1 < site.result.size):
+        value = site.operand(position)
+        start = float(value.item())
+        yield Fitted(partial(_with_number, site.node, position, value), start, _FIT_STEP * (abs(start) or 1))
+
+
+def _with_number(node: Node, position: int, like: Array, value: float) -> Change:
+    dtype = np.float32 if like.dtype == np.float64 else like.dtype
+    return changes.OtherParameter(node, position, f'"{node.inputs[position]}"', np.full(like.shape, value, dtype))
 
 
 def of_unseen_result(site: Site) -> Iterator[Guess]:
@@ -163,9 +192,10 @@ def of_operands(site: Site) -> Iterator[Guess]:
         yield changes.Scaled(node, position, 0.0)
     for position in reversed(floats):  # weights come last, and are laid out anew more often than data
         yield from rearrangements(node, position, site.operand(position))
-    for position in reversed(floats):
+    smooth = [] if decides(node) else floats[::-1]  # past a step, a whole range of numbers fits
+    for position in smooth:
         yield Fitted(partial(changes.Scaled, node, position), 1.0, _FIT_STEP)
-    for position in reversed(floats):
+    for position in smooth:
         yield Fitted(partial(changes.Offset, node, position), 0.0, _FIT_STEP * (_size(site.operand(position)) or 1))
     yield from (OtherAttributes(node, values) for values in attributes.other_pairs(site))
     if floats and not node.has(Trait.EXACT):

@@ -19,7 +19,7 @@ from layerdiff.judge.judgement import Status
 from layerdiff.judge.replay import Replay
 from layerdiff.judge.stretch import LONG_STRETCH
 from layerdiff.judge.trace import JudgedTrace
-from layerdiff.numerics.formats import Array, is_unquantized_float, varied, widen
+from layerdiff.numerics.formats import FP32, Array, is_unquantized_float, varied, widen
 from layerdiff.numerics.stats import squares
 
 _NEARER = 2  # times less error; a wide allowance may also hold a change that explains nothing
@@ -46,6 +46,7 @@ class AsIf:
     nodes: Sequence[onnx.NodeProto]  # that compute so, in place of the change's node
     left: float
     among_several: bool  # the stretch has other nodes, so the changed one has to be named
+    is_decisive: bool  # it leaves so small a part of the error that no rounding can have been that error
     iteration: int | None = None  # inside a loop, the first that it changes
 
 
@@ -83,8 +84,9 @@ class Search:
                 is_inner = isinstance(change.node, InnerNode)
                 iteration = trials.first_iteration(change, replay) if is_inner else None
                 among_several = is_inner or len(trials.right.stretch.working) > 1
-                best = AsIf(change, trials.nodes_for(change), left, among_several, iteration)
-                if _DECISIVE * left <= min(trials.error, 1.0):
+                is_decisive = _DECISIVE * left <= min(trials.error, 1.0)
+                best = AsIf(change, trials.nodes_for(change), left, among_several, is_decisive, iteration)
+                if is_decisive:
                     break
         return best
 
@@ -103,6 +105,7 @@ class Search:
         yield from affordable(_trip_counts(trials), *map(guesses.of_meaning, trials.sites))
         yield from results.of_result(last)
         unseen = [site for site in trials.sites if site.observed is None and site.node.writes[0] not in stretch.targets]
+        yield from affordable(*map(guesses.of_constants, unseen))
         yield from affordable(*map(guesses.of_unseen_result, unseen), *map(guesses.of_operands, trials.sites))
 
     def _replay(self, trials: Trials, change: Change) -> Replay | None:
@@ -135,8 +138,9 @@ class Search:
         best = min(tried, key=tried.__getitem__, default=None)
         if best is None or not _NEARER**2 * tried[best] < squares(np.nan_to_num(right - observed, posinf=0, neginf=0)):
             return None
+        as_good = _SAME_FIT**2 * tried[best] + FP32.unit**2 * squares(np.nan_to_num(observed, posinf=0, neginf=0))
         for rounder in dict.fromkeys([0.0, *(float(f"{best:.{digits}g}") for digits in range(1, 8))]):
-            if (error := error_at(rounder)) is not None and squares(error) <= _SAME_FIT**2 * tried[best]:
+            if (error := error_at(rounder)) is not None and squares(error) <= as_good:
                 return fitted.change(rounder)
         return fitted.change(best)
 

@@ -25,6 +25,7 @@ from layerdiff.numerics.stats import distance
 _WORK_OF_A_NODE = 30_000  # Python's own
 _PRODUCTS_PER_ELEMENT = 30  # that take as long as one element does
 _MOST_WORK_KEPT = 2e7  # past this, the operands of a stretch's earlier nodes are too many to hold
+_LONGER, _FEW_STEPS = 6, 200  # times the right replay's steps, and some more: twice the trips, each with more nodes
 _SMALL_ERROR = 0.5  # relative; a result that is off by less has about the allowance of the right one
 _SHOWS = 1e-6  # relative; a change that moves a node's result by less has not yet done anything
 
@@ -36,7 +37,7 @@ class Trials:
         self.judged, self.name, self.sample = judged, name, sample
         self.right, self.observed = judged.replay(name, sample), judged.observed(name, sample)
         self.error = distance(self.right.exact(name), self.observed)
-        self.work = 0.0  # of one replay
+        self.work, self._steps = 0.0, 0  # of one replay
         self._sites: dict[int, Site] = {}
         self._blamable = {id(node.proto) for node in self.right.stretch.working}
         self.right.walk(self._visit)
@@ -48,6 +49,7 @@ class Trials:
     def _visit(self, node: Node, operands: dict[str, Any]) -> list[Any]:
         computed = self.judged.evaluator.compute(node, operands)[0]
         result, read = computed.values[0], [] if node.op == "Gather" else operands.values()
+        self._steps += 1
         self.work += _WORK_OF_A_NODE + sum(getattr(each, "size", 0) for each in read)
         self.work += getattr(result, "size", 0) * (1 + computed.terms / _PRODUCTS_PER_ELEMENT)
         is_blamable = id(node.proto) in self._blamable or isinstance(node, InnerNode)
@@ -57,7 +59,9 @@ class Trials:
 
     @property
     def sites(self) -> list[Site]:
-        return list(self._sites.values())
+        # A loop that a runtime has to run may never end once anything before it is changed.
+        is_risky = any(node.op == "Loop" for node in self.right.met)
+        return [] if is_risky else list(self._sites.values())
 
     def replay(self, change: Change) -> Replay | None:
         """None if the change makes no sense for these operands."""
@@ -65,12 +69,12 @@ class Trials:
         conventions = [change.convention] if isinstance(change, changes.OtherConvention) else []
         try:
             written = self.nodes_for(change)
+            bodies = replace(evaluator.bodies, guessed_steps=_LONGER * self._steps + _FEW_STEPS)
             if isinstance(node, InnerNode):
-                evaluator = evaluator.otherwise(evaluator.bodies.rewriting(node, written), conventions)
+                bodies = replace(bodies, rewritten=(node, written))
             else:
-                evaluator = evaluator.otherwise(evaluator.bodies, conventions)
-                stretch = self._with(node, [*map(Node, written)])
-            replay = Replay(evaluator, stretch, self.judged.inputs, self.sample)
+                stretch = self._with(node, [*map(Node, written)], change.opset_needed)
+            replay = Replay(evaluator.otherwise(bodies, conventions), stretch, self.judged.inputs, self.sample)
         except Exception:  # a guess may be any nonsense, and each evaluator has its own way to say so
             return None
         return replay if self.name in replay.values and replay.exact(self.name).shape == self.observed.shape else None
@@ -82,10 +86,10 @@ class Trials:
         change.write(rewrite := Rewrite(site, f"{node.writes[0]}.patch"))
         return rewrite.nodes
 
-    def _with(self, old: Node, new: list[Node]) -> Stretch:
+    def _with(self, old: Node, new: list[Node], opset: int | None) -> Stretch:
         stretch = self.right.stretch
         for node in new:
-            node.index = old.index
+            node.index, node.opset = old.index, opset
         nodes, working = (
             [each for node in listed for each in (new if node is old else [node])]
             for listed in (stretch.nodes, stretch.working)
