@@ -22,6 +22,8 @@ from layerdiff.graph.lift import is_constant, lift, taken_from_outside
 from layerdiff.graph.model import Model, Node, spec_of
 from layerdiff.judge.control import Unrolling
 from layerdiff.judge.judgement import Status
+from layerdiff.judge.replay import Replay
+from layerdiff.judge.stretch import Stretch
 from layerdiff.judge.trace import JudgedTrace
 from layerdiff.numerics.formats import Array, is_unquantized_float
 from layerdiff.session.session import BudgetSpent, Session, SideSetup
@@ -39,16 +41,22 @@ class InnerFault:
     own: Model  # the body as the side has it
 
 
+def body_holder(judged: JudgedTrace, name: str) -> Node | None:
+    """The last node of this tensor's stretch that has a body. A Loop's sequence is observed only further down."""
+    return next((node for node in reversed(judged.stretches[name].working) if judged.evaluator.bodies.of(node)), None)
+
+
 def look_inside(session: Session, setup: SideSetup, judged: JudgedTrace, name: str) -> InnerFault | None:
     """None if the side cannot run the body alone, or if the body is right then."""
-    stretch, own = judged.stretches[name], setup.model.producer.get(name)
-    if not setup.live or own is None or own.op != stretch.last.op or not judged.evaluator.bodies.of(stretch.last):
+    node = body_holder(judged, name)
+    own = setup.model.producer.get(node.writes[0]) if node else None
+    if not setup.live or node is None or own is None or own.op != node.op:
         return None
-    key, entries = _entries(judged, name, session.workspace.memory * _SHARE_OF_MEMORY)
-    meant, own_body = judged.evaluator.bodies.of(stretch.last).get(key), Bodies(setup.model).of(own).get(key)
+    key, entries = _entries(judged, name, node, session.workspace.memory * _SHARE_OF_MEMORY)
+    meant, own_body = judged.evaluator.bodies.of(node).get(key), Bodies(setup.model).of(own).get(key)
     if not meant or not own_body or own_body.inputs != meant.inputs:
         return None
-    inside = _session_inside(session, setup, judged.model, (meant, own_body), stretch.last, entries)
+    inside = _session_inside(session, setup, judged.model, (meant, own_body), node, entries)
     if inside is None or (lifted := _run(inside)) is None:
         return None
     wrong = [(_first_wrong_sample(lifted, each), at, each) for at, each in enumerate(lifted.with_status(Status.FAULT))]
@@ -57,16 +65,17 @@ def look_inside(session: Session, setup: SideSetup, judged: JudgedTrace, name: s
     sample, _, first = min(wrong)
     judgement = lifted.on_sample(first, sample)
     lifted = dataclasses.replace(lifted, judgements={**lifted.judgements, first: judgement})
-    iteration = sample if stretch.last.op in ("Loop", "Scan") else None
+    iteration = sample if node.op in ("Loop", "Scan") else None
     if deeper := look_inside(inside, inside.candidate, lifted, first):
         return deeper if iteration is None else dataclasses.replace(deeper, iteration=iteration)
     return InnerFault(lifted, first, iteration, inside.candidate.model)
 
 
-def _entries(judged: JudgedTrace, name: str, room: float) -> tuple[str, list[dict[str, Any]]]:
+def _entries(judged: JudgedTrace, name: str, node: Node, room: float) -> tuple[str, list[dict[str, Any]]]:
     """Which of the node's bodies runs, and what that holds each time that it starts."""
-    replay, evaluator = judged.replay(name, judged.judgements[name].sample), judged.evaluator
-    node, keys, entries = replay.stretch.last, [""], list[dict[str, Any]]()
+    stretch, evaluator = judged.stretches[name], judged.evaluator
+    up_to_it = Stretch.of(judged.model, node.writes[:1], stretch.store, stretch.sources)
+    keys, entries = [""], list[dict[str, Any]]()
 
     def entered(body: Body, values: dict[str, Any]) -> None:
         keys.extend(key for key, each in evaluator.bodies.of(node).items() if each is body)
@@ -77,6 +86,7 @@ def _entries(judged: JudgedTrace, name: str, room: float) -> tuple[str, list[dic
             entries.append(values)
 
     with np.errstate(all="ignore"):
+        replay = Replay(evaluator, up_to_it, judged.inputs, judged.judgements[name].sample)
         Unrolling(evaluator.bodies, evaluator.values, entered).results(node, {n: replay.values[n] for n in node.reads})
     return keys[-1], entries
 
@@ -93,12 +103,14 @@ def _session_inside(
     owners = list(zip((model, setup.model), bodies, strict=True))
     outer = [name for owner, body in owners for name in taken_from_outside(body) if not is_constant(owner, name)]
     names = list(dict.fromkeys([*bodies[0].inputs, *outer]))
-    if not all(isinstance(entry.get(name), np.ndarray) for entry in entries for name in names):
-        return None  # a sequence, or a tensor that only the side's own model has
+    # Not a sequence, nor a tensor that only the side's own model has.
+    names = [name for name in names if all(isinstance(entry.get(name), np.ndarray) for entry in entries)]
     types = _declared_types(setup.model, bodies[1], node, outer)
     inputs = session.store(*({name: _typed(entry[name], types.get(name)) for name in names} for entry in entries))
     declared = {name: declare_tensor(name, inputs.get(name).dtype, inputs.common_shape(name)) for name in names}
     meant, own = (lift(owner, body, declared) for owner, body in owners)
+    if meant is None or own is None or not names:
+        return None
     side = SideSetup(setup.role, setup.source, meant if setup.model is model else own)
     return dataclasses.replace(session, model=meant, inputs=inputs, candidate=side)
 

@@ -9,7 +9,7 @@ import onnx
 
 from layerdiff.core.vocabulary import Role
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
-from layerdiff.diagnosis.inner import look_inside
+from layerdiff.diagnosis.inner import body_holder, look_inside
 from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
@@ -54,7 +54,7 @@ class Explainer:
 
     def _explain(self, name: str) -> Explanation:
         side = self._side
-        if side.evaluator.bodies.of(side.node(name)) and self._lifted < _MOST_LIFTED:
+        if body_holder(side, name) and self._lifted < _MOST_LIFTED:
             self._lifted += 1
             if inner := look_inside(self._session, side.setup, side, name):
                 as_if = self._search.find(inner.judged, inner.name, _differences(inner.judged, inner.name, inner.own))

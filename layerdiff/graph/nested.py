@@ -1,6 +1,6 @@
 """The nodes inside a node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from layerdiff.graph.model import Model, Node, subgraphs
 
@@ -35,3 +35,8 @@ def may_never_end(model: Model) -> bool:
 
     inner = (each for node in model.nodes for each in nodes_within(model, node))
     return any(each.op == "Loop" and not is_bounded(each) for each in inner)
+
+
+def holders_of(model: Model, inner: Node, nodes: Iterable[Node]) -> list[Node]:
+    """Those of these nodes that are this one, or have it inside."""
+    return [node for node in nodes if any(each.writes == inner.writes for each in nodes_within(model, node))]

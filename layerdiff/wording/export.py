@@ -14,6 +14,8 @@ from layerdiff.wording.say import Words, explain, say
 _AGAINST_FROZEN_SHAPES = (
     "Export with dynamic shapes for that axis, and keep sizes as tensors: no int() or len() on them."
 )
+# To export again as before would give the same file.
+_AT_THE_SOURCE = "To cure it at the source, write that line with other operators, or try another opset or exporter."
 # The message completes "That module".
 _INSTABILITIES = {
     Instability.TRAINING: Words("is in training mode", "Call module.eval() before you export or compare."),
@@ -41,9 +43,7 @@ def _differs(finding: facts.ExportDiffers) -> Words:
 def _advice(finding: facts.ExportDiffers, of_cause: str) -> str:
     if not isinstance(finding.as_if, AsIf):
         return of_cause
-    lasting = of_cause
-    if type(finding.why) is causes.ExportCause:  # to export again would give the same file
-        lasting = "To cure it at the source, write that line with other operators, or try the other exporter."
+    lasting = _AT_THE_SOURCE if type(finding.why) is causes.ExportCause else of_cause
     if finding.patch is None:
         return f"Give the file {say(finding.as_if)}. {lasting}"
     where = f"{finding.patch.path} is that model" if finding.patch.path else "`--workaround FILE` writes that model"
@@ -103,7 +103,7 @@ def _cause(cause: causes.ExportCause) -> Words:
                 "a size was frozen at export.",
                 _AGAINST_FROZEN_SHAPES,
             )
-    return Words("", "Compare the node with that code, and export again.")
+    return Words("", f"Compare the node with that code. {_AT_THE_SOURCE}")
 
 
 @explain.register

@@ -158,3 +158,14 @@ def test_no_guess_runs_a_loop_that_may_never_end():
     assert may_never_end(files.load(endless)) and not may_never_end(files.load(counted))
     np.savez("saved.npz", y=FEEDS["x"] ** 2)
     assert compare(endless, FEEDS, candidate="saved.npz", timeout=60).exit_code in (1, 4)
+
+
+def test_a_loop_that_collects_a_sequence_is_lifted_out_too():
+    loop = """none = SequenceEmpty() rows, end = Loop(trips, yes, none, x)
+        <body = steps (int64 i, bool c, seq(float) s, float[8,32] h) => (bool d, seq(float) longer, float[8,32] t)
+        {d = Identity(c) m = MatMul(h, w) %s longer = SequenceInsert(s, t)}> b = ConcatFromSequence<axis=0>(rows)"""
+    right, wrong = (model_of(loop, step) for step in (RIGHT, LATE))
+    for each in (right, wrong):
+        each.graph.output[0].type.tensor_type.ClearField("shape")
+    [finding] = compare(right, FEEDS, candidate="ort", candidate_model=wrong).findings
+    assert (finding.nodes, finding.inner) == (["rows_node"], Inner("t_node", 3))

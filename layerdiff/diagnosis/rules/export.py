@@ -18,6 +18,7 @@ from layerdiff.diagnosis.tables import paired_modules
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, Effect
 from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.model import Node
+from layerdiff.graph.nested import holders_of
 from layerdiff.graph.origin import module_of, source_of
 from layerdiff.judge.as_if.changes import OfOneTensor
 from layerdiff.judge.as_if.search import AsIf, Search
@@ -198,13 +199,11 @@ def _finding(
     span = [step for step in paired.span(name) if step.op != "output"] or paired.span(name)
     # A Conv with a folded batch norm is the Conv's module, though its values are the norm's.
     step = cause.step or next((step for step in span if step.weights), span[-1])
-    changed = [node for node in stretch.working if as_if and node is as_if.change.node]
-    # A factor or a layout may as well belong to a neighbour, so it does not narrow the stretch down.
-    narrows = changed and as_if and not isinstance(as_if.change, OfOneTensor)
-    if as_if and not isinstance(as_if.change, OfOneTensor):  # with that change, the weights give the right result
-        cause = causes.ExportCause(step=cause.step)
-    blamed = [cause.node] if cause.node else changed if narrows else stretch.working
-    is_inner = as_if and isinstance(as_if.change.node, InnerNode)
+    blamed = [cause.node] if cause.node else stretch.working
+    changed = as_if.change.node if as_if else None
+    # A factor or a layout may as well belong to a neighbour. Any other change has the place, and clears the weights.
+    if as_if and changed and not isinstance(as_if.change, OfOneTensor):
+        cause, blamed = causes.ExportCause(), holders_of(side.model, changed, stretch.working)
     impact = evidence.impact(effect, judgement.sample)
     return ExportDiffers(
         nodes=[node.name for node in blamed],
@@ -220,8 +219,8 @@ def _finding(
         own_error=judgement.own_error,
         steps=judgement.steps,
         why=cause,
-        inner=Inner(as_if.change.node.name, as_if.iteration) if as_if and is_inner else None,
-        as_if=as_if and replace(as_if, among_several=blamed != changed),
+        inner=Inner(changed.name, as_if.iteration) if as_if and isinstance(changed, InnerNode) else None,
+        as_if=as_if and replace(as_if, among_several=blamed != [changed]),
         also_in=[side.node(each).name for each in names[1:]],
     )
 

@@ -16,6 +16,7 @@ from layerdiff.diagnosis.rules.remedies import changed_weights, remedy_for
 from layerdiff.diagnosis.weigh import Effect, largest, most_affected
 from layerdiff.diagnosis.why import Explanation, Within, explain
 from layerdiff.graph.model import Node
+from layerdiff.graph.nested import holders_of
 from layerdiff.judge.as_if.changes import OtherAttributes, OtherOperator
 from layerdiff.judge.as_if.search import AsIf
 from layerdiff.judge.judgement import Reason, Status
@@ -155,8 +156,10 @@ def _finding(evidence: Evidence, side: SideEvidence, group: list[str], why: Expl
         impact = Impact(0.0, 0.0) if testimony.unshipped else evidence.impact(effect, judgement.sample)
     if effect and side.role is Role.CANDIDATE and not {Witness.ALONE, Witness.EFFECT} & set(testimony.bore_out):
         moved = _moved_by_marking(evidence, effect, judgement.sample)
+    blamed = list(dict.fromkeys(node for each in group for node in side.stretches[each].working))
+    holders = holders_of(side.model, why.within.node, blamed) if why.within else []
     return WrongResult(
-        nodes=list(dict.fromkeys(node for each in group for node in side.stretches[each].names)),
+        nodes=[node.name for node in holders or blamed],
         side=side.role,
         tensor=name,
         own_tensors=[each for member in group for each in side.stretches[member].targets],

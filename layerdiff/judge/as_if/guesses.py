@@ -56,6 +56,10 @@ class Fitted:
 Guess = Change | Fitted
 
 
+def computes(site: Site) -> bool:
+    return is_unquantized_float(site.result) and not site.node.has(Trait.EXACT, Trait.ROUNDS_ONCE)
+
+
 def of_settings(site: Site) -> Iterator[Guess]:
     """The node's attributes were understood in another way."""
     node = site.node
@@ -180,7 +184,7 @@ def of_unseen_result(site: Site) -> Iterator[Guess]:
     node = site.node
     if len(node.writes) == 1 and getattr(site.operand(0), "shape", None) == site.result.shape:
         yield changes.OtherTensor(node, node.inputs[0], None)
-    if is_unquantized_float(site.result) and not node.has(Trait.EXACT):
+    if computes(site):
         yield Fitted(partial(changes.Scaled, node, None), 1.0, _FIT_STEP)
         yield Fitted(partial(changes.Offset, node, None), 0.0, _FIT_STEP * (_size(site.result) or 1))
 

@@ -100,13 +100,17 @@ class Search:
         for convention, node in trials.right.conventions.items():
             yield changes.OtherConvention(node, convention)
         yield from known
-        yield from affordable(*map(guesses.of_settings, trials.sites))
+        # A body has many nodes that only count or move values, and a wrong one of those seldom leaves a shape intact.
+        likely = [site for site in trials.sites if site is last or guesses.computes(site)]
+        unlikely = [site for site in trials.sites if site is not last and not guesses.computes(site)]
+        unseen = [site for site in (*likely, *unlikely) if site.node.writes[0] not in stretch.targets]
+        yield from affordable(*map(guesses.of_settings, likely))
         yield from results.copies(last, trials.judged.model, _alike(trials))
-        yield from affordable(_trip_counts(trials), *map(guesses.of_meaning, trials.sites))
+        yield from affordable(_trip_counts(trials), *map(guesses.of_meaning, likely))
         yield from results.of_result(last)
-        unseen = [site for site in trials.sites if site.observed is None and site.node.writes[0] not in stretch.targets]
-        yield from affordable(*map(guesses.of_constants, unseen))
-        yield from affordable(*map(guesses.of_unseen_result, unseen), *map(guesses.of_operands, trials.sites))
+        yield from affordable(*map(guesses.of_settings, unlikely), *map(guesses.of_meaning, unlikely))
+        yield from affordable(*map(guesses.of_constants, unseen), *map(guesses.of_unseen_result, unseen))
+        yield from affordable(*map(guesses.of_operands, (*likely, *unlikely)))
 
     def _replay(self, trials: Trials, change: Change) -> Replay | None:
         self._trials_left -= 1
