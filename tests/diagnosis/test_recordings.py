@@ -103,3 +103,27 @@ def test_the_demo_is_labelled_and_fits_the_screen(cli):
     assert (result.code, result.report["verdict"]) == (0, "rounding")
     assert "This is a recording" in result.text and "TF32" in result.text
     assert max(map(len, result.out.splitlines())) <= 80 and "\x1b" not in result.out
+
+
+def with_arrays(name):
+    model, inputs, marked, plain = (
+        FIXTURES / name / each for each in ("model.onnx", "inputs.npz", "marked.npz", "plain.npz")
+    )
+    return model, "--inputs", inputs, "--candidate", marked, "--candidate-plain", plain
+
+
+def test_the_real_triangle_fault_has_a_cause(cli):
+    assert cli("run", *recorded("triangle-fault")).report["findings"][0]["as_if"] == "upper=0"
+
+
+def test_tensorrts_resize_rotary_attention_and_running_sum_only_round(cli):
+    report = cli("run", *with_arrays("attention-fp16")).report
+    assert (report["verdict"], report["unjudged"]) == ("rounding", [])
+    assert [row["arithmetic"] for row in report["layers"]] == ["fp16"] * 4
+
+
+def test_a_change_in_a_loop_that_tensorrt_ran(cli):
+    """The engine was built with an alpha of 0.2."""
+    [finding] = cli("run", *with_arrays("loop-planted")).report["findings"]
+    assert (finding["nodes"], finding["inner"]) == (["b_node"], {"node": "t_node", "iteration": 0})
+    assert finding["as_if"] == 'alpha=0.2 in LeakyRelu "t_node"'

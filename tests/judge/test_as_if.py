@@ -41,6 +41,7 @@ WEIGHTS = {
 CHANGES = [
     ("y = LeakyRelu<alpha=0.1>(x)", "y = LeakyRelu<alpha=0.25>(x)", "alpha=0.25"),
     ("y = LayerNormalization(x, g)", "y = LayerNormalization<epsilon=0.3>(x, g)", "epsilon=0.3"),
+    ("y = LayerNormalization<epsilon=0.3>(x, g)", "y = LayerNormalization<epsilon=1e-12>(x, g)", "epsilon=1e-12"),
     ("y = Softmax<axis=-1>(x)", "y = Softmax<axis=-3>(x)", "axis=-3"),
     ("y = ReduceMean<keepdims=0>(x, last)", "y = ReduceMean<keepdims=0>(x, third)", "axes=[2]"),
     ("y = Conv<pads=[1,1,1,1]>(x, k)", "y = Conv<pads=[2,2,0,0]>(x, k)", "pads=[2, 2, 0, 0]"),
@@ -93,6 +94,8 @@ CHANGES = [
     ("s = MatMul(z, w) y = MatMul(x, w)", "s = MatMul(z, w) y = Identity(s)", 'the result of MatMul "s_node"'),
 ]
 
+OF_FLOATS = [each for each in CHANGES if "Less" not in each[0]]
+
 
 def model_of(nodes):
     weights = {name: value for name, value in WEIGHTS.items() if f"{name}," in nodes or f"{name})" in nodes}
@@ -120,7 +123,7 @@ def test_a_change_is_named(meant, wrong, words, in_fp16):
     assert as_if.sentence("it", found).endswith(f": {words}.") and as_if.advice(found.change)
 
 
-@pytest.mark.parametrize(("meant", "wrong", "words"), CHANGES[1::2], ids=[each[2] for each in CHANGES[1::2]])
+@pytest.mark.parametrize(("meant", "wrong", "words"), OF_FLOATS[::2], ids=[each[2] for each in OF_FLOATS[::2]])
 def test_a_change_that_only_comes_near_is_not(meant, wrong, words):
     tensors = computed(wrong, model := model_of(meant))
     tensors["y"] = np.float32(tensors["y"] + 1e-3 * np.random.default_rng(1).standard_normal(tensors["y"].shape))

@@ -41,6 +41,7 @@ _PARAMETERS = ("axes", "axis", "k", "pads", "starts", "ends", "steps")  # operan
 _BLOCKS = (4, 8, 16, 32, 64)  # a kernel works on so many values at once, and may forget those that are left over
 _MOST_SWAPPED = 5  # operands; a batch norm has as many
 _MOST_TRIP_COUNTS = 16
+_LEAST_EPSILON = 1e-12  # BERT's; a patch with 0 would divide by zero on a constant row
 _FIT_STEP = 0.05  # of a number's size: small enough to act linearly, large against any rounding
 
 
@@ -51,6 +52,7 @@ class Fitted:
     change: Callable[[float], Change]
     start: float
     step: float
+    nothing: float = 0.0  # what is named where the fit cannot tell the number from 0
 
 
 Guess = Change | Fitted
@@ -94,7 +96,8 @@ def of_meaning(site: Site) -> Iterator[Guess]:
     if node.op in _SCATTERS and site.observed is not None and site.observed.shape == site.result.shape:
         yield changes.RepeatedIndices(node)
     for name, start in attributes.fitted_floats(node, site.opset).items():
-        yield Fitted(partial(_with_float, node, name), start, _FIT_STEP * (abs(start) or 1))
+        nothing = _LEAST_EPSILON if name == "epsilon" else 0.0
+        yield Fitted(partial(_with_float, node, name), start, _FIT_STEP * (abs(start) or 1), nothing)
 
 
 def _with_float(node: Node, name: str, value: float) -> Change:

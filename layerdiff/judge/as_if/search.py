@@ -143,7 +143,7 @@ class Search:
         if best is None or not _NEARER**2 * tried[best] < squares(np.nan_to_num(right - observed, posinf=0, neginf=0)):
             return None
         as_good = _SAME_FIT**2 * tried[best] + FP32.unit**2 * squares(np.nan_to_num(observed, posinf=0, neginf=0))
-        for rounder in dict.fromkeys([0.0, *(float(f"{best:.{digits}g}") for digits in range(1, 8))]):
+        for rounder in dict.fromkeys([fitted.nothing, *(float(f"{best:.{digits}g}") for digits in range(1, 8))]):
             if (error := error_at(rounder)) is not None and squares(error) <= as_good:
                 return fitted.change(rounder)
         return fitted.change(best)
