@@ -20,7 +20,7 @@ from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.judge.judgement import Assumptions, Judgement, Status
 from layerdiff.judge.readers import Readers
 from layerdiff.judge.replay import Replay, multiplies
-from layerdiff.judge.stretch import Stretch
+from layerdiff.judge.stretch import LONG_STRETCH, Stretch
 from layerdiff.numerics import parallel
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.stats import distance
@@ -136,7 +136,11 @@ class TraceJudge:
             done = name in self._judgements or name in self._mismatched
             if name in trace and name in model.producer and not done:
                 by_node_and_build[model.producer[name].index, trace.owners[name]].append(name)
-        self._judge([self._stretch(targets, store) for (_, store), targets in by_node_and_build.items()])
+        stretches = [self._stretch(targets, store) for (_, store), targets in by_node_and_build.items()]
+        # Long stretches seldom rule a format out, and to judge a wrong one twice takes minutes.
+        if stretches and not self._judgements and all(each.length >= LONG_STRETCH for each in stretches):
+            self._assumed = self._learn()
+        self._judge(stretches)
         if (learned := self._learn()) != self._assumed:
             self._assumed = learned
             self._judge(self._distinct(name for name, judgement in self._judgements.items() if not judgement.settled))
