@@ -7,7 +7,9 @@ from hypothesis import HealthCheck, settings
 
 from layerdiff.cli import invoke
 from layerdiff.commands.doctor import examine
+from tests.workers import _reused_workers, pool  # noqa: F401
 
+pytest.register_assert_rewrite("tests.numerics.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 

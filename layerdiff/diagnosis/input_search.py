@@ -83,7 +83,8 @@ class InputSearch:
             return []
         read = {name for tensor in self._wrong for name in self._reads[tensor]}
         names = [name for name in self._given.names if name in read]
-        names = [] if may_never_end(self._part) else names  # another order of the same inputs does end
+        # Other values could take any time or room. Another order of the same ones cannot.
+        names = [] if may_never_end(self._part) else [name for name in names if not _sets_a_size(self._part, name)]
         singles = itertools.chain(self._reorderings(), single_mistakes(self._given, names, sample))
         for guesses in (singles, combined_mistakes(self._given, names, sample)):
             likely = self._screen(list(itertools.islice(self._distinct(guesses), _MOST_GUESSES)))
@@ -283,6 +284,14 @@ class InputSearch:
         if side.setup.traits.side.precision is None and is_unquantized_float(values) and varied(values):
             formats.update(each.name for each in storage(values))
         return formats
+
+
+def _sets_a_size(model: Model, name: str) -> bool:
+    """Whether an input's values, and not just its shape, decide how large some tensor is."""
+    sizes = [each for node in model.nodes if node.op in ("Range", "ConstantOfShape") for each in node.reads]
+    sizes += [each for node in model.nodes if node.op in ("Expand", "Tile", "Resize") for each in node.reads[1:]]
+    above = model.behind([each for each in sizes if each not in model.static], model.static.__contains__)
+    return name in sizes or any(name in node.reads for node in above)
 
 
 def _equally_good(fits: Sequence[Fit]) -> list[Fit]:

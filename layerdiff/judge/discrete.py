@@ -97,6 +97,8 @@ def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt:
     if node.has(Trait.QUANTIZED) and node.op != "QuantizeLinear":
         off = np.abs(gap(actual, exact))
         return bool(off.max() <= 1 and np.count_nonzero(off) <= 2 + _TIE_SHARE * off.size)
+    if node.op == "Equal" and call.inputs[0].dtype.kind in "USO":
+        return False
     if node.op == "Equal":
         return bool(
             ((actual == exact) | (np.abs(gap(*call.inputs)) <= slack[0] + slack[1]) & (slack[0] + slack[1] > 0)).all()

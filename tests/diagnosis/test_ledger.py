@@ -63,7 +63,7 @@ def test_a_mask_or_a_table_of_ties_widens_no_allowance(buckets):
     for factor in (1, 1.015, 3):
         np.savez("plain.npz", y_out=diagnosis.every_tensor(model, feeds)["y_out"] * np.float32(factor))
         verdicts.append(compare(model, feeds, candidate="plain.npz").verdict)
-    assert verdicts == ["match", "inconclusive", "diverged"]
+    assert verdicts == ["match", "diverged", "diverged"]
 
 
 @pytest.mark.parametrize(("size", "verdict"), [(0, "match"), (5e-3, "inconclusive"), (0.1, "diverged")])

@@ -109,3 +109,18 @@ def test_it_is_said_that_contrib_operators_stay_in_fp32():
     model.opset_import.add(domain="com.microsoft", version=1)
     for precision, told in (("fp16", True), ("tf32", False)):
         assert ("(FastGelu) stayed in FP32" in str(compare(model, candidate="emulate", precision=precision))) == told
+
+
+def test_a_wrong_comparison_of_text_is_a_fault():
+    model = parsed("(string[2] x, string[2] z) => (bool[2] y) {y = Equal(x, z)}", 19)
+    np.savez("saved.npz", y=np.array([False, True]))
+    feeds = {"x": np.array(["a", "b"]), "z": np.array(["a", "c"])}
+    assert findings(compare(model, feeds, candidate="saved.npz")) == [("fault", ["y_node"])]
+
+
+def test_no_other_values_are_tried_for_an_input_that_sets_a_size():
+    model = parsed(
+        "(float n) => (float[?] y) {r = Range(zero, n, one) y = Sin(r)}", zero=np.float32(0), one=np.float32(1)
+    )
+    np.savez("saved.npz", y=np.sin(np.arange(255 * 4, dtype=np.float32)))
+    assert "input" not in [each.cause for each in compare(model, {"n": np.float32(4)}, candidate="saved.npz").findings]

@@ -59,18 +59,22 @@ class Search:
 
     def find(self, judged: JudgedTrace, name: str, known: Iterable[Change] = ()) -> AsIf | None:
         """`known` are guesses to try first, which come from something else than the numbers."""
-        with np.errstate(all="ignore"):
-            try:
+        try:
+            with np.errstate(all="ignore"):
                 trials = Trials(judged, name, judged.judgements[name].sample)
-            except CannotReplay:
-                return None
-            self._searches += 1
-            is_first = self._searches <= _MOST_GIVEN_THE_LEAST and judged.stretches[name].length < LONG_STRETCH
-            allowed = max(int(self._work / 2 / trials.work), _LEAST_TRIALS if is_first else 0)
-            allowed = self._trials_left = allowed if allowed >= trials.right.stretch.length else 0
-            best = self._best(trials, known)
-            self._work -= (allowed - self._trials_left) * trials.work
-            return best
+                return self._within_its_share(trials, known) if trials.are_of_numbers else None
+        except CannotReplay:
+            return None
+
+    def _within_its_share(self, trials: Trials, known: Iterable[Change]) -> AsIf | None:
+        """Half of the work that is left. If that is not even one trial for each node, it would be wasted."""
+        length, self._searches = trials.right.stretch.length, self._searches + 1
+        is_first = self._searches <= _MOST_GIVEN_THE_LEAST and length < LONG_STRETCH
+        allowed = max(int(self._work / 2 / max(trials.work, 1)), _LEAST_TRIALS if is_first else 0)
+        allowed = self._trials_left = allowed if allowed >= length else 0
+        best = self._best(trials, known)
+        self._work -= (allowed - self._trials_left) * trials.work
+        return best
 
     def _best(self, trials: Trials, known: Iterable[Change]) -> AsIf | None:
         best: AsIf | None = None

@@ -14,6 +14,7 @@ from layerdiff.judge.against import judge_against
 from layerdiff.judge.as_if import changes
 from layerdiff.judge.as_if.changes import Change
 from layerdiff.judge.as_if.rewrite import Rewrite, Site
+from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.judgement import Judgement, Status
 from layerdiff.judge.replay import Replay
 from layerdiff.judge.stretch import Stretch
@@ -58,10 +59,16 @@ class Trials:
         return computed.values
 
     @property
+    def are_of_numbers(self) -> bool:
+        """Not of text, complex numbers or a sequence."""
+        results = (self.observed, self.right.values[self.name])
+        return all(isinstance(each, np.ndarray) and each.dtype.kind not in "USOc" for each in results)
+
+    @property
     def sites(self) -> list[Site]:
         # A loop that a runtime has to run may never end once anything before it is changed.
         is_risky = any(node.op == "Loop" for node in self.right.met)
-        return [] if is_risky else list(self._sites.values())
+        return [site for site in self._sites.values() if isinstance(site.result, np.ndarray) and not is_risky]
 
     def replay(self, change: Change) -> Replay | None:
         """None if the change makes no sense for these operands."""
@@ -112,7 +119,10 @@ class Trials:
 
     def _sound(self, replay: Replay, name: str, exact: Array) -> Judgement | None:
         observed = self.right.stretch.store.get(name, self.sample)
-        judgement = judge_against(replay, name, observed, self.judged.assumed, exact)
+        try:
+            judgement = judge_against(replay, name, observed, self.judged.assumed, exact)
+        except CannotReplay:
+            return None
         return judgement if judgement.status is Status.SOUND and not judgement.breaks_values else None
 
     def first_iteration(self, change: Change, replay: Replay) -> int | None:
