@@ -52,7 +52,7 @@ class Injectable:
             yield self._sites[name].before if name in self._sites else name, value
         for name, site in self._sites.items():
             change = changes.get(name, NO_CHANGE)
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
                 factor, shift = change.factor.astype(site.dtype), change.shift.astype(site.dtype)
             yield site.factor, factor
             yield site.shift, shift
