@@ -12,10 +12,10 @@ from layerdiff.graph.operators import Trait
 from layerdiff.numerics.formats import FP32, TF32, coarsest
 
 # An emulation that errs by more has left its range or lost all its digits, and says nothing of what rounding costs.
-_LARGEST_EMULATED = 0.1
+LARGEST_EMULATED = 0.1
 # In FP32 the reference is the honest run. A GPU's FP32 errs by up to 13 times as much, of which this is the part
 # beyond what any two runs differ by.
-_OTHER_FP32 = 5
+OTHER_FP32 = 5
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def honest_cost(evidence: Evidence, ledger: Ledger, row: Row) -> HonestCost | No
     """None if no emulation tells anything."""
     found = None
     for run, scale in _emulations(evidence, row.output):
-        if run is None or not (error := evidence.ledger.in_run(row, run).rel_l2) <= _LARGEST_EMULATED:
+        if run is None or not (error := evidence.ledger.in_run(row, run).rel_l2) <= LARGEST_EMULATED:
             continue
         if found is None or scale * error > found.error:
             found = HonestCost(scale * error, ledger.times_honest(row, scale * error))
@@ -48,7 +48,7 @@ def _emulations(evidence: Evidence, output: str) -> Iterator[tuple[Store | None,
     elif (
         not evidence.coarse and output in evidence.model.producer
     ):  # else an algorithm or a near-tie costs more, which no emulation has
-        yield emulations.in_float64(output), _OTHER_FP32
+        yield emulations.in_float64(output), OTHER_FP32
     if fmt is TF32 and side.assumed.gpu:
         seen = truncated_factors(evidence) if output in evidence.seen_node_by_node else None
         nodes = (each for node in evidence.model.nodes for each in nodes_within(evidence.model, node))

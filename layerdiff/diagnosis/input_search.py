@@ -12,6 +12,7 @@ from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.diagnosis.evidence import SideEvidence
+from layerdiff.diagnosis.honest import LARGEST_EMULATED, OTHER_FP32
 from layerdiff.diagnosis.input_guesses import Guess, Mistake, combined_mistakes, single_mistakes
 from layerdiff.diagnosis.ledger import Ledger
 from layerdiff.graph.cut import cut, declare_tensor, sources
@@ -39,8 +40,6 @@ _LEAST_BITS = 16  # so that of a hundred wrong guesses, one fits by chance in fe
 # Times the ledger's limit, which here every sample must meet, on inputs far from the usual range. A format that is only
 # presumed gets none: it would excuse a near miss in FP32.
 _MARGIN = 2
-_LARGEST_EMULATED = 0.1  # an emulation that errs by more has left its range, and says nothing of rounding
-_OTHER_FP32 = 5  # times what FP32 costs the oracle, as for any honest run
 
 
 @dataclass(frozen=True)
@@ -259,7 +258,7 @@ class InputSearch:
         for run, scale in self._honest_runs(name, emulations):
             costs = [ledger.in_run(row, run).rel_l2 for row in rows] if run else []
             times = (ledger.times_honest(row, scale * cost) for row, cost in zip(rows, costs, strict=True))
-            if costs and max(costs) <= _LARGEST_EMULATED and max(times) <= 1:
+            if costs and max(costs) <= LARGEST_EMULATED and max(times) <= 1:
                 return True
         return False
 
@@ -270,7 +269,7 @@ class InputSearch:
         if Precision.TF32 in formats:
             products = [node.name for node in self._part.nodes if node.has(Trait.PRODUCT)]
             yield emulations.truncating(frozenset(itertools.product(products, (0, 1)))), 1.0
-        yield emulations.in_float64(name), _OTHER_FP32
+        yield emulations.in_float64(name), OTHER_FP32
 
     def _formats(self, name: str) -> list[Precision]:
         """Those that the side may have computed in. BF16 would excuse a near miss, so it is never presumed."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
-from onnx import defs, numpy_helper
+from onnx import numpy_helper
 
 from layerdiff.graph.cut import declare
 from layerdiff.graph.model import Model, Node, graphs, name_nodes
+from layerdiff.graph.schema_types import schema_of
 from layerdiff.numerics.formats import Array
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -53,9 +54,8 @@ class Bodies:
     model: Model
     rewritten: tuple[Node, Sequence[onnx.NodeProto]] | None = None
     unfollowed: set[int] = field(default_factory=set)  # ids of nodes' protos; they count as having no body
-    guessed_steps: int | None = (
-        None  # for a changed model, which may loop for ever: the most steps, and no runtime then
-    )
+    # For a changed model, which may loop for ever: the most steps, after which no runtime takes over.
+    guessed_steps: int | None = None
     # By the id of a node's proto, which is kept so that no other gets that id.
     _read: dict[int, tuple[onnx.NodeProto, dict[str, Body]]] = field(default_factory=dict)
 
@@ -86,9 +86,7 @@ class Bodies:
 
 def definition_of(node: Node, opset: int, operands: Mapping[str, Any]) -> Body | None:
     """The function that ONNX defines a standard operator by, if it has one for this opset."""
-    try:
-        schema: Any = defs.get_schema(node.op, opset)
-    except defs.SchemaError:
+    if (schema := schema_of(node.op, opset)) is None:
         return None
     fixed = [version for version in schema.function_opset_versions if version <= opset]
     by_types = [version for version in schema.context_dependent_function_opset_versions if version <= opset]

@@ -14,6 +14,7 @@ from layerdiff.graph.model import Model, Node, graphs
 from layerdiff.graph.nested import nodes_within
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.opset import raise_opset
+from layerdiff.graph.splice import with_nodes
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.ops.draws import DEFAULT_RATIO, POOL, pool_of
 
@@ -95,18 +96,15 @@ class Noise:
             model = model.derive(inliner.inline_selected_functions(model.proto, holding))
         if model.opset < _FIRST_OPSET_WITH_OPEN_SLICE:
             model = raise_opset(model, _FIRST_OPSET_WITH_OPEN_SLICE)
-        proto, types, fresh = model.copy_proto(), _element_types(model), model.namer()
-        for graph in reversed(list(graphs(proto.graph))):  # inner ones first, since a graph's nodes are copied
-            nodes: list[onnx.NodeProto] = []
-            for node in map(Node, graph.node):
-                if draws(model, node):
-                    nodes += _Spelling(node, self.pool(node), model.opset, types, fresh).nodes()
-                else:
-                    nodes.append(node.proto)
-            spelled = onnx.GraphProto(node=nodes)
-            del graph.node[:]
-            graph.node.extend(spelled.node)
-        return model.derive(proto)
+        types, fresh = _element_types(model), model.namer()
+
+        def spelled(proto: onnx.NodeProto) -> list[onnx.NodeProto]:
+            node = Node(proto)
+            return (
+                _Spelling(node, self.pool(node), model.opset, types, fresh).nodes() if draws(model, node) else [proto]
+            )
+
+        return model.derive(with_nodes(model, spelled))
 
 
 def _bare(name: str) -> str:

@@ -26,6 +26,14 @@ _OF_OTHER_TYPES = {
 }
 
 
+def schema_of(op: str, opset: int) -> Any:
+    """ONNX's schema of a standard operator, or None if this opset has none."""
+    try:
+        return onnx.defs.get_schema(op, opset)
+    except onnx.defs.SchemaError:
+        return None
+
+
 def complete_types(nodes: Iterable[onnx.NodeProto], opset: int, specs: dict[str, Spec]) -> None:
     """Fill in `specs` for the results of these nodes, which come in graph order."""
     for node in nodes:
@@ -54,9 +62,7 @@ def _by_schema(node: onnx.NodeProto, position: int, opset: int, specs: Mapping[s
     if node.op_type == "Cast":
         to = next((each.i for each in node.attribute if each.name == "to"), 0)
         return helper.tensor_dtype_to_np_dtype(to) if to in helper.get_all_tensor_dtypes() else None
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
-    except onnx.defs.SchemaError:
+    if (schema := schema_of(node.op_type, opset)) is None:
         return None
     result = schema.outputs[min(position, len(schema.outputs) - 1)]
     if not result.is_homogeneous:  # as the results of a Loop, each of which has a type of its own

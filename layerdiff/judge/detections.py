@@ -6,17 +6,15 @@ import numpy as np
 
 from layerdiff.core.vocabulary import SIXTEEN_BIT
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
-from layerdiff.judge.noise import noise_of
+from layerdiff.judge.noise import Noise, noise_of
 from layerdiff.judge.replay import Replay
-from layerdiff.numerics.formats import FP16, FP32, Array, Format, coarsest, storage, widen
+from layerdiff.numerics.formats import FP16, FP32, Array, Format, coarsest, storage
 from layerdiff.numerics.ops.base import FP32_UNIT
 from layerdiff.numerics.ops.detections import OPERATOR, detections_hold
-from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import Tally
 
-_TAILS = 4  # times what a few replays moved an operand by, since every element has to stay within it
 _MOST_ROUNDINGS = 16  # that decoding can cost a result; a larger error comes of rows that moved
-_BORDERLINE = 4  # times that again; up to there, a stretch's estimate may be what is wrong
+_BORDERLINE = 4  # times the operands' slack; up to there, a stretch's estimate may be what is wrong
 
 
 def judge_detections(replay: Replay, sample: int, assumed: Assumptions) -> dict[str, Judgement] | None:
@@ -63,11 +61,8 @@ def _verdict(replay: Replay, results: Sequence[Array], assumed: Assumptions) -> 
 def _slack(replay: Replay, fmt: Format) -> list[Array | float]:
     """For each operand, how far rounding in the unobserved nodes above may have moved it."""
     names = replay.stretch.last.padded_inputs(3)
-    moved = {} if replay.single else noise_of(replay, fmt).moved
-    return [
-        _TAILS * (moved[name] + among_peers(moved[name], widen(replay.values[name]))[0]) if name in moved else 0.0
-        for name in names
-    ]
+    noise = Noise() if replay.single else noise_of(replay, fmt)
+    return [noise.slack(name, replay.values[name]) if name in noise.moved else 0.0 for name in names]
 
 
 def _judgement(tally: Tally, status: Status, reason: Reason | None, fmt: Format) -> Judgement:

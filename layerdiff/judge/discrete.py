@@ -24,10 +24,8 @@ from layerdiff.numerics.formats import (
 )
 from layerdiff.numerics.ops import decisions
 from layerdiff.numerics.ops.base import FP32_UNIT
-from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import Tally, gap
 
-_TAILS = 4  # times what a few replays moved an operand by, since every element has to stay within it
 _TIE_SHARE = 0.05  # of a fused quantized operator's results, whose float values cannot be seen
 
 
@@ -75,7 +73,7 @@ def _slack(replay: Replay, name: str, fmt: Format, assumed: Assumptions, noise: 
         slack = np.zeros(value.shape)
     if noise is None:
         return slack
-    return slack + _TAILS * (noise.moved[name] + among_peers(noise.moved[name], widen(value))[0])
+    return slack + noise.slack(name, value)
 
 
 def _within_margins(replay: Replay, name: str, actual: Array, exact: Array, fmt: Format, assumed: Assumptions) -> bool:
@@ -121,4 +119,4 @@ def _corner(replay: Replay, name: str, slack: list[Array], sign: int) -> Array:
     for position, operand in enumerate(node.inputs[: 1 if node.op == "QuantizeLinear" else 2]):
         if is_unquantized_float(values[operand]):
             values[operand] = widen(values[operand]) + (-sign if position else sign) * slack[position]
-    return replay.evaluator.compute(node, values)[0].values[node.outputs.index(name)].astype(np.float64)
+    return replay.evaluator.values(node, values)[node.outputs.index(name)].astype(np.float64)

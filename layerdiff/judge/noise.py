@@ -13,9 +13,11 @@ from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.replay import FEW_CONSTANTS, Replay, asked_for, decides, multiplies
 from layerdiff.numerics.formats import FP32, TF32, Array, Format, is_unquantized_float, whole, widen
 from layerdiff.numerics.ops.base import FP32_UNIT, MASK, Computed, summing
+from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import gap, rms
 
 TIES = 8  # times harder that decisions are pushed, since two pairs of trials flip only the nearest ties
+_TAILS = 4  # times what a few replays moved an operand by, since every element has to stay within it
 _PAIRS = 2  # of opposite trials, so that a near-tie flips in one of the two
 _PROBE = 2.0**-14  # large against the FP32 rounding of the evaluator, small enough to act linearly
 _DECISION_PUSH = 4  # half roundings: of the operand, and of what it is compared with or divided by
@@ -28,6 +30,10 @@ class Noise:
 
     moved: dict[str, Array] = field(default_factory=dict)
     flipped: bool = False  # some decision came out differently
+
+    def slack(self, name: str, values: Array) -> Array:
+        """How far any element of this operand of a decision may have been moved."""
+        return _TAILS * (self.moved[name] + among_peers(self.moved[name], widen(values))[0])
 
 
 def noise_of(replay: Replay, fmt: Format, boost: float = 1.0, *, in_constants: bool = False) -> Noise:
@@ -86,7 +92,7 @@ class _Trial:
 
     def _decide(self, node: Node, operands: dict[str, Any], size: float) -> list[Any]:
         pushed = operands | dict(self._pushed(node, operands, _DECISION_PUSH * size))
-        results = self.replay.evaluator.compute(node, pushed)[0].values
+        results = self.replay.evaluator.values(node, pushed)
         for now, before in zip(results, self.replay.decided.get(node.index, ()), strict=False):
             if not is_unquantized_float(now) or node.has(Trait.STEPS):
                 self.noise.flipped |= not np.array_equal(now, before)
@@ -104,7 +110,7 @@ class _Trial:
         """For an opaque node: its measured response to its operands, and rounding at its own scale."""
         try:
             pushed = operands | dict(self._pushed(node, operands, _PROBE))
-            probed = self.replay.evaluator.compute(node, pushed)[0].values
+            probed = self.replay.evaluator.values(node, pushed)
         except CannotReplay:
             probed = computed.values
         results = []

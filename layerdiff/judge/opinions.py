@@ -1,6 +1,5 @@
 """Second opinions on a replay. The consent of the runtime under test is never one."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -89,7 +88,7 @@ def _disputed(judgement: Judgement) -> Judgement:
 
 def _is_negligible(judgement: Judgement, exact: Array) -> bool:
     error = judgement.own_error
-    return is_unquantized_float(exact) and error is not None and math.isfinite(error) and error <= _NEGLIGIBLE
+    return is_unquantized_float(exact) and error is not None and error <= _NEGLIGIBLE
 
 
 def _opinion(source: Source, replay: Replay, name: str) -> Array | None:

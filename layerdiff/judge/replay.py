@@ -99,7 +99,7 @@ class Replay:
         return {node.index for node in behind}
 
     def _fold(self, node: Node, operands: dict[str, Any]) -> list[Any]:
-        results = self.evaluator.compute(node, operands)[0].values
+        results = self.evaluator.values(node, operands)
         return [
             np.asarray(value, np.float32) if is_unquantized_float(value) and format_of(self.model, name) else value
             for name, value in zip(node.outputs, results, strict=False)
@@ -183,7 +183,7 @@ class Replay:
         return as_array(self.values[name])
 
     def with_operands(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
-        return self.walk(lambda node, operands: self.evaluator.compute(node, change(operands))[0].values)
+        return self.walk(lambda node, operands: self.evaluator.values(node, change(operands)))
 
     def may_read_otherwise(self, fmt: Format, fuses: bool) -> bool:
         """Whether the last node can have read other values than those that were seen, by a rounding to `fmt`.

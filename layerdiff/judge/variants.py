@@ -77,14 +77,14 @@ def variant_of(replay: Replay, rounding: Rounding) -> Variant:
             names = node.inputs[:2] if node.has(Trait.PRODUCT) else []
             names = node.reads[:3] if node.has(Trait.HOLDS_PRODUCTS) else names  # as queries, keys and values
         elif node.op == "Gather":  # only the rows that it picks, of a table that may be huge
-            return [rounded(node.inputs[0], replay.evaluator.compute(node, operands)[0].values[0], rounding.first)]
+            return [rounded(node.inputs[0], replay.evaluator.values(node, operands)[0], rounding.first)]
         elif node.op in ("Resize", "Upsample") or node.has(Trait.QUANTIZED):
             names = node.inputs[:1]  # scales stay exact
         else:
             names = list(operands)
         for position, name in enumerate(names):
             operands[name] = rounded(name, operands[name], rounding.others if position else rounding.first)
-        return replay.evaluator.compute(node, operands)[0].values
+        return replay.evaluator.values(node, operands)
 
     values = replay.walk(step)
     variant.values = {name: values[name] for name in replay.stretch.last.writes}

@@ -84,7 +84,7 @@ class Walk:
         operands = {name: values[name] if name in values else self.model.weight(name) for name in node.reads}
         try:
             with np.errstate(all="ignore"):
-                results = self.evaluator.compute(node, operands)[0].values
+                results = self.evaluator.values(node, operands)
                 return {
                     name: x.astype(np.float32) if is_unquantized_float(x) else x
                     for name, x in zip(node.outputs, results, strict=False)

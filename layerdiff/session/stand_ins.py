@@ -110,14 +110,13 @@ def _unknowable(why: Why, call: Call) -> Computed:
 
 def _lacking_operators(model: Model, oracle: Callable[[], Oracle]) -> list[tuple[str, str]]:
     """By domain and name. The oracle is asked only about those that are neither ONNX's nor the model's own."""
-    own = {(each.domain, each.name) for each in model.proto.functions}
     kinds: Mapping[tuple[str, str], Node] = {
         (each.domain, each.op): each for node in model.nodes for each in nodes_within(model, node)
     }
     return [
         kind
         for kind, node in kinds.items()
-        if (node.proto.domain, node.op) not in own
+        if model.function_of(node) is None
         and not onnx.defs.has(node.op, model.opsets.get(node.domain, 1), node.domain)
         and oracle().lacks(_alone(model, node))
     ]

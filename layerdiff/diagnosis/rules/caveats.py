@@ -1,4 +1,4 @@
-"""Notes on how far the verdict reaches. They come last."""
+"""Notes on how far the verdict reaches. They come last, and change nothing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from layerdiff.core.vocabulary import SIXTEEN_BIT, Cause
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
-from layerdiff.diagnosis.rules.taken_over import explain_taken_over
 from layerdiff.graph.float_types import format_of
 from layerdiff.graph.model import Node
 from layerdiff.judge.stretch import LONG_STRETCH
@@ -93,17 +92,12 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         notes.append(LeftInFp32(unconverted))
     for each in evidence.sides:
         notes += map(SourceCaveat, each.setup.source.caveats(each.setup.model))
-    return explain_taken_over(evidence, so_far) + Conclusions(notes=notes)
+    return Conclusions(notes=notes)
 
 
 def _left_in_fp32(evidence: Evidence) -> list[Node]:
     setup, model = evidence.candidate.setup, evidence.candidate.setup.model
-    foreign = [node for node in model.nodes if (node.domain, node.op) in CONTRIB]
-    if (
-        not foreign
-        or not setup.live
-        or evidence.session.options.precision not in SIXTEEN_BIT
-        or setup.picks_own_formats
-    ):
+    if not setup.live or setup.picks_own_formats or evidence.session.options.precision not in SIXTEEN_BIT:
         return []
+    foreign = [node for node in model.nodes if (node.domain, node.op) in CONTRIB]
     return [node for node in foreign if format_of(model, node.writes[0]) not in SIXTEEN_BIT]

@@ -191,11 +191,12 @@ def _finding(evidence: Evidence, name: str, effect: Effect | None) -> RangeLoss:
     side, event = evidence.candidate, _event(evidence, name)
     stretch, judgement = side.stretches[name], side.judgements[name]
     sample, fmt = judgement.sample, FORMATS[judgement.arithmetic or Precision.FP16]
-    exact = widen(side.replay(name, sample).exact(name))
+    replay = side.replay(name, sample)
+    exact = widen(replay.exact(name))
     lost = np.abs(exact[side.on_sample(name, sample).lost].astype(np.float64))
     impact = Impact(math.inf, None) if effect is None else evidence.impact(effect, sample)
     peak = float(lost.max(initial=0))
-    within = first_past_range(side.replay(name, sample), fmt) if event is Event.OVERFLOW else None
+    within = first_past_range(replay, fmt) if event is Event.OVERFLOW else None
     return RangeLoss(
         cause=Cause.UNDERFLOW if event is Event.UNDERFLOW else Cause.OVERFLOW,
         nodes=stretch.names,

@@ -69,6 +69,7 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
     yield unjudged.find_missing_outputs
     yield non_finite.find_non_finite
     yield widened.tell_what_a_gpu_does
+    yield taken_over.explain_taken_over
     yield caveats.add_caveats
 
 

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from layerdiff.graph.model import Node
+from layerdiff.graph.schema_types import schema_of
 from layerdiff.judge.as_if.rewrite import Site
 
 _RESIZE_MODES = ("nearest", "linear", "cubic")
@@ -46,13 +47,6 @@ OLDER_MEANINGS: dict[str, tuple[int, Mapping[str, Any]]] = {
 _TYPES = ("to", "dtype", "output_dtype", "stash_type", "softmax_precision", "output_datatype", "precision")
 _MOST_PAIRED = 8  # single changes, for their pairs to be tried too
 _HIGHEST_RANK_PERMUTED = 4  # 24 orders; with five axes they are 120
-
-
-def schema_of(op: str, opset: int) -> Any:
-    try:
-        return onnx.defs.get_schema(op, opset)
-    except onnx.defs.SchemaError:
-        return None
 
 
 def settings_of(node: Node, opset: int) -> dict[str, tuple[int, Any]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from layerdiff.graph.model import Node
 from layerdiff.graph.operators import Trait
+from layerdiff.graph.schema_types import schema_of
 from layerdiff.judge.as_if import attributes, changes
 from layerdiff.judge.as_if.changes import Change, OtherAttributes
 from layerdiff.judge.as_if.rewrite import Site
@@ -105,7 +106,7 @@ def _with_float(node: Node, name: str, value: float) -> Change:
 
 
 def _parameters(site: Site) -> Iterator[Change]:
-    schema = attributes.schema_of(site.node.op, site.opset) if site.node.standard else None
+    schema = schema_of(site.node.op, site.opset) if site.node.standard else None
     for position, slot in enumerate(schema.inputs if schema else ()):
         role, value = slot.name.lower(), site.operand(position)
         if (site.node.op, role) == ("Trilu", "k") and value is None:
@@ -136,7 +137,7 @@ def _operators(site: Site) -> Iterator[Change]:
     node = site.node
     kin = [op for family in _KIN if node.op in family.split() for op in family.split()] if node.standard else []
     for op in dict.fromkeys(kin):
-        if op != node.op and op not in _NEVER_MISTAKEN_FOR and attributes.schema_of(op, site.opset):
+        if op != node.op and op not in _NEVER_MISTAKEN_FOR and schema_of(op, site.opset):
             yield changes.OtherOperator(node, op, {})
             if op == "Gelu":
                 yield changes.OtherOperator(node, op, {"approximate": "tanh"})

@@ -8,7 +8,7 @@ import numpy as np
 from layerdiff.numerics.formats import Array, is_float, is_unquantized_float
 from layerdiff.numerics.ops import running, signal
 from layerdiff.numerics.ops.base import IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
-from layerdiff.numerics.ops.reductions import _summed
+from layerdiff.numerics.ops.reductions import summed
 from layerdiff.numerics.ops.ties import near_tie
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -78,7 +78,7 @@ def _scattered_sum(x: Array, places: Array, updates: Array, *, averaged: bool) -
 
     terms, counts = np.concatenate([x.ravel(), updates]), add(np.ones(everywhere.size))
     divisor = counts if averaged else 1
-    computed = _summed(add, terms, int(counts.max(initial=1)), divisor)
+    computed = summed(add, terms, int(counts.max(initial=1)), divisor)
 
     def in_place(u: float) -> Array:  # as atomic additions do, in any order: each rounds a partial sum
         return u * (np.sqrt(counts * add(terms * terms)) / divisor + (1 + counts / 2) * np.abs(computed.values[0]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array, repetitive
 from layerdiff.numerics.ops.base import DIVISION_UNIT, Algorithm, Call, Computed, Kernel, RowScale, Unsupported, summing
-from layerdiff.numerics.ops.reductions import ROW_ROUNDINGS, _summed, lp_norm, row_drift
+from layerdiff.numerics.ops.reductions import ROW_ROUNDINGS, lp_norm, row_drift, summed
 
 _LEAST_SPREAD = 0.25  # in deviations: the mean is rounded at the size of its terms, even where it is near 0
 
@@ -102,7 +102,7 @@ def _layer_norm(call: Call) -> Computed:
     rows = _Normalized(call, x, axes, call.inputs[1], 0.0 if bias is None else bias)
     computed = rows.computed()
     if call.outputs > 1:
-        mean = _summed(lambda v: v.sum(axes, keepdims=True), x, rows.terms, rows.terms)
+        mean = summed(lambda v: v.sum(axes, keepdims=True), x, rows.terms, rows.terms)
         computed.others = dict(enumerate([mean, _inverse_deviation(rows)][: call.outputs - 1], 1))
         computed.values += [each.values[0] for each in computed.others.values()]
     return computed

@@ -9,7 +9,7 @@ import numpy as np
 
 from layerdiff.numerics.formats import FP32, Array, repetitive
 from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
-from layerdiff.numerics.ops.reductions import _summed
+from layerdiff.numerics.ops.reductions import summed
 from layerdiff.numerics.ops.windows import Windows, trailing
 
 
@@ -74,7 +74,7 @@ def _einsum(call: Call) -> Computed:
 
     terms = int(contract(*map(np.ones_like, operands)).max(initial=1))
     if len(operands) == 1:
-        return _summed(contract, operands[0], terms, 1) if terms > 1 else Computed([contract(*operands)])
+        return summed(contract, operands[0], terms, 1) if terms > 1 else Computed([contract(*operands)])
     if len(operands) == 2:
         return _bilinear(contract, operands[0], operands[1], None, terms)
     y = contract(*operands)

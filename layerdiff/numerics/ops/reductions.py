@@ -25,7 +25,7 @@ from layerdiff.numerics.ops.windows import Windows
 ROW_ROUNDINGS = 4  # that a whole row may share: of its terms, their sum, its reciprocal, and the product with that
 
 
-def _summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array | int) -> Computed:
+def summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array | int) -> Computed:
     y = np.asarray(add(x) / divisor)
 
     @functools.cache
@@ -72,7 +72,7 @@ def _reduce(call: Call) -> Computed:
     x, (add, terms) = call.inputs[0], _adding(call)
     if call.op in ("ReduceL1", "ReduceSumSquare"):
         x = np.abs(x) if call.op == "ReduceL1" else x * x
-    return _summed(add, x, terms, terms if call.op in ("ReduceMean", "GlobalAveragePool") else 1)
+    return summed(add, x, terms, terms if call.op in ("ReduceMean", "GlobalAveragePool") else 1)
 
 
 def _of_sum(total: Computed, y: Array, slope: Array, own: Array) -> Computed:
@@ -93,7 +93,7 @@ def _of_sum(total: Computed, y: Array, slope: Array, own: Array) -> Computed:
 
 
 def lp_norm(add: Callable[[Array], Array], x: Array, terms: int, p: float) -> Computed:
-    powers = _summed(add, np.abs(x) ** p, terms, 1)
+    powers = summed(add, np.abs(x) ** p, terms, 1)
     [total] = powers.values
     y = total ** (1 / p)
     # Other roots are taken as exp(log(total) / p).
@@ -123,7 +123,7 @@ def _log_sum_exp(call: Call) -> Computed:
     x, (add, terms) = call.inputs[0], _adding(call)
     top = np.nan_to_num(x.max(_axes(call), keepdims=True, initial=-np.inf), posinf=0, neginf=0)
     powers = np.exp(x - top)
-    total = _summed(add, powers, terms, 1)
+    total = summed(add, powers, terms, 1)
     y = np.log(total.values[0]) + top.reshape(total.values[0].shape)
     of_operands = add(np.where(powers > 0, powers * np.abs(x), 0)) / total.values[0]
     computed = _of_sum(total, y, 1 / total.values[0], 1 + np.abs(y) + of_operands)
@@ -157,7 +157,7 @@ def _columns_to_image(call: Call) -> Computed:
         planes = columns.reshape(len(x) * x.shape[1] // taps, places.size)
         return np.stack([np.bincount(places, plane, area)[:area] for plane in planes]).reshape(len(x), -1, *sizes)
 
-    return _summed(add, x, taps, 1)
+    return summed(add, x, taps, 1)
 
 
 def _average_pool(call: Call) -> Computed:
@@ -169,7 +169,7 @@ def _average_pool(call: Call) -> Computed:
 
     padding = float(call.get("count_include_pad", 0))
     overhang = padding if Convention.POOL_COUNTS_OVERHANG in call.conventions else 0.0
-    computed = _summed(add, x, math.prod(windows.kernel), add(np.ones((1, 1, *x.shape[2:])), padding, overhang))
+    computed = summed(add, x, math.prod(windows.kernel), add(np.ones((1, 1, *x.shape[2:])), padding, overhang))
     if padding and any(after for _, after in windows.overhang):
         computed.conventions = [Convention.POOL_COUNTS_OVERHANG]
     return computed
