@@ -1,11 +1,8 @@
 """The Python functions of --ops files, each of which computes the operator that it is named after."""
 
 import inspect
-import sys
 import threading
-import traceback
-import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +14,7 @@ from onnx import numpy_helper
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import count
 from layerdiff.data.files import existing
+from layerdiff.data.scripts import place_of, run_file, words_of
 from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model, Node
@@ -49,8 +47,8 @@ class Function:
             with _ONE_AT_A_TIME, np.errstate(all="ignore"):
                 returned = self.code(*given, **attributes)
         except (Exception, SystemExit) as error:
-            where = _place(self.path, error, self._line)
-            raise InputError(f"{where}: {node.op} failed on {node}. {_words(error)}") from None
+            where = place_of(self.path, error, self._line)
+            raise InputError(f"{where}: {node.op} failed on {node}. {words_of(error)}") from None
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         self._check(node, results)
         return [typed(name, value) if name else None for name, value in zip(node.outputs, results, strict=False)]
@@ -68,7 +66,7 @@ class Function:
         return code.co_firstlineno if code and code.co_filename == str(self.path) else None
 
     def _check(self, node: Node, results: Sequence[Any]) -> None:
-        where = _place(self.path, None, self._line)
+        where = place_of(self.path, None, self._line)
         if len(results) > len(node.outputs) or any(node.outputs[len(results) :]):
             raise InputError(
                 f"{where}: {node.op} returned {count(len(results), 'result')}, but {node} has "
@@ -95,38 +93,9 @@ def load_functions(files: Sequence[str]) -> dict[str, Function]:
     """Runs the files. A later one's function takes the place of an earlier one's."""
     found: dict[str, Function] = {}
     for path in (existing(each, "--ops file") for each in files):
-        names = _run_file(path)
+        names = run_file(path, "--ops file")
         found |= {name: Function(path, each) for name, each in names.items() if callable(each) and name[0] != "_"}
     return found
-
-
-def _run_file(path: Path) -> Mapping[str, Any]:
-    if not path.is_file():
-        raise InputError(f"The --ops file {path} is no regular file. Name a file.")
-    module = types.ModuleType(f"layerdiff_ops_{path.stem}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # where dataclasses look for it
-    beside = str(path.absolute().parent)
-    sys.path.append(beside)  # so that it can import its neighbours
-    try:
-        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        line = error.lineno if isinstance(error, SyntaxError) and error.filename == str(path) else None
-        raise InputError(f"{_place(path, error, line)}: this --ops file does not load. {_words(error)}") from None
-    finally:
-        sys.path.remove(beside)
-    return vars(module)
-
-
-def _place(path: Path, error: BaseException | None, default: int | None) -> str:
-    """The file, with its last line on the way to the error."""
-    frames = traceback.extract_tb(error.__traceback__) if error else []
-    line = next((frame.lineno for frame in reversed(frames) if frame.filename == str(path)), default)
-    return f"{path}, line {line}" if line else str(path)
-
-
-def _words(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
 
 
 def _plain(attribute: Any) -> Any:
