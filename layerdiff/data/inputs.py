@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from layerdiff.core.errors import InputError
 from layerdiff.core.text import count, listing
 from layerdiff.data import decode
 from layerdiff.data.files import entries, existing, safe_name
+from layerdiff.data.loaders import Adjustment
 from layerdiff.data.spec import Spec
 
 MAX_SAMPLES = 100_000
@@ -20,7 +21,15 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".npz", ".npy", ".pb")
 Sample = tuple[str, Mapping[str, Any]]  # where it came from, and its values as found
 
 
-def read_samples(source: Any, specs: Sequence[Spec]) -> Iterator[Sample]:
+def file_of(source: Any) -> Any:
+    """The file of "FILE.py:FUNCTION", and any other source as it is."""
+    match = isinstance(source, str) and re.fullmatch(r"(.+\.py):\w+", source)
+    return match[1] if match else source
+
+
+def read_samples(
+    source: Any, specs: Sequence[Spec], most: int | None = None, tell: Callable[[Adjustment], None] = lambda _: None
+) -> Iterator[Sample]:
     """Samples one by one, not yet checked against the model."""
     named = isinstance(source, str | os.PathLike)
     where = os.fspath(source) if named else "`inputs`"

@@ -1,5 +1,10 @@
 """A file or a folder of saved outputs as one side."""
 
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from layerdiff.backends.base import Recording, Traits
@@ -21,7 +26,7 @@ class SavedOutputs(Recording):
     """Read when it is opened. It holds at least one tensor of the model; `believed` is what the user says it ran in."""
 
     def __init__(self, path: Path, model: Model, scratch: Scratch, role: Role, believed: Precision | None) -> None:
-        self._path, self._believed = path, believed
+        self._path, self._believed, self._scratch = path, believed, scratch
 
         def is_meant(runner: str) -> bool:
             """In a file that holds both sides, TensorRT's is the candidate."""
@@ -33,6 +38,12 @@ class SavedOutputs(Recording):
                 f"{path} holds {quoted(self._file.store.names, 4)}, and no tensor of {model.label}, whose outputs are "
                 f"{quoted(model.outputs, 4)}. Nothing can be compared: save this model's outputs under their own names."
             )
+
+    def for_samples(self, numbers: Sequence[int]) -> SavedOutputs:
+        """A copy that holds only these samples, in this order."""
+        chosen = copy.copy(self)
+        chosen._file = replace(self._file, store=self._file.store.select(self._scratch.new("tensors"), numbers))
+        return chosen
 
     def describe(self) -> Traits:
         by_tensorrt = _is_tensorrt(self._file.runner or "")
