@@ -107,6 +107,10 @@ class Store:
         with open(folder / _INDEX, "w", encoding="utf-8") as index:
             yield next_sample
 
+    def select(self, folder: Path, numbers: Iterable[int]) -> Store:
+        """A copy with only these samples, in this order."""
+        return self.write(folder, (self.sample(number).items() for number in numbers))
+
     def extended(self, holders: Mapping[str, Store]) -> Store:
         """With each of these tensors added from the store that holds it."""
         with self.writer(self.folder, self._index) as next_sample:
