@@ -1,4 +1,4 @@
-"""The file formats that hold arrays: JSON in Polygraphy's and in plain form, NumPy's, and ONNX's tensors.
+"""The file formats that hold arrays: JSON in Polygraphy's and in plain form, NumPy's, safetensors and ONNX's.
 
 Polygraphy's own loader is not used: it imports torch and unpickles tensors.
 """
@@ -6,6 +6,7 @@ Polygraphy's own loader is not used: it imports torch and unpickles tensors.
 import base64
 import binascii
 import codecs
+import contextlib
 import io
 import json
 import re
@@ -21,6 +22,7 @@ import numpy as np
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import size
 from layerdiff.data.files import head
+from layerdiff.data.store import dtype_named
 from layerdiff.numerics.formats import Array
 
 MAX_JSON_BYTES = 4 << 30
@@ -31,20 +33,40 @@ _DAMAGED_ARCHIVE = (*_DAMAGE, zipfile.BadZipFile, zlib.error, tokenize.TokenErro
 _BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 _C_NUMBERS = re.compile(r"(?<=[\s,\[])(-?inf|-?nan(?:\(ind\))?)(?=[\s,\]])")
+_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_SAFETENSORS_TYPES = {"BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+_SAFETENSORS_TYPES |= {"C64": "complex64", "F16": "float16", "F32": "float32", "F64": "float64"}
+_SAFETENSORS_TYPES |= {
+    f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
 _NO_PICKLE = "Loading one can run code, so layerdiff never does. Save the arrays with numpy.savez."
 
 
 def kind(path: Path) -> str:
-    """`npy`, `npz`, `pb` or `json`, by content where the content tells."""
-    start = head(path)
+    """`npy`, `npz`, `safetensors`, `pb` or `json`, by content where the content tells."""
+    start, suffix = head(path), path.suffix.lower()
+    if suffix == ".safetensors" and start[8:9] == b"{":  # the length before it can look like any other start
+        return "safetensors"
     if start.startswith(b"\x93NUMPY"):
         return "npy"
     if start.startswith(b"PK"):
         return "npz"
-    suffix = path.suffix.lower()
-    if re.match(rb"\x80[\x02-\x05]", start) or suffix in (".pkl", ".pickle"):
+    if _PICKLE.match(start) or suffix in (".pkl", ".pickle"):
         raise InputError(f"{path} is a pickle. {_NO_PICKLE}")
-    return suffix[1:] if suffix in (".pb", ".npy", ".npz") else "json"
+    return suffix[1:] if suffix in (".pb", ".npy", ".npz", ".safetensors") else "json"
+
+
+def has_own_format(path: Path) -> bool:
+    """Whether a file is for `kind`, whatever its name. Raw data can start with any bytes, so those do not tell."""
+    start = head(path)
+    if start.startswith(b"PK"):
+        return zipfile.is_zipfile(path)
+    if _PICKLE.match(start):
+        return path.read_bytes().endswith(b".")
+    if start.decode(json.detect_encoding(start), "ignore").lstrip().startswith(("[", "{")):
+        with contextlib.suppress(InputError):
+            return bool(list(json_documents(path)))
+    return start.startswith(b"\x93NUMPY")
 
 
 def text_of(path: Path) -> str:
@@ -157,6 +179,22 @@ def _arrays(file: Any, path: Path) -> Iterator[tuple[str | None, Array]]:
         raise InputError(f"{path} holds a damaged or cut-off NumPy array ({error}). Write or copy it again.") from None
 
 
+def safetensors_arrays(path: Path) -> dict[str, Array]:
+    import safetensors  # its NumPy reader has no BF16
+
+    try:
+        tensors = dict(safetensors.deserialize(path.read_bytes()))
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is cut off or is no safetensors file ({error}). Write or copy it again.") from None
+    arrays = {}
+    for name, tensor in sorted(tensors.items()):
+        if tensor["dtype"] not in _SAFETENSORS_TYPES:
+            raise InputError(f'"{name}" in {path} has the type {tensor["dtype"]}. Save it as float32.')
+        dtype = dtype_named(_SAFETENSORS_TYPES[tensor["dtype"]])
+        arrays[name] = np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"])
+    return arrays
+
+
 def onnx_tensor(path: Path) -> tuple[str, Array]:
     import onnx
     from google.protobuf.message import DecodeError
@@ -171,6 +209,12 @@ def onnx_tensor(path: Path) -> tuple[str, Array]:
         raise InputError(f"{path} is cut off or is no ONNX tensor ({error}). Write or copy it again.") from None
 
 
+def is_array(value: Any) -> bool:
+    """NumPy's, or another library's."""
+    marks = ("__array__", "__array_interface__", "numpy")
+    return isinstance(value, memoryview | bytearray) or any(hasattr(value, mark) for mark in marks)
+
+
 def from_lists(value: Any, where: str) -> Array:
     """An array from an array, a tensor of another library, or nested lists."""
     inner, depth = value, 0
@@ -181,6 +225,8 @@ def from_lists(value: Any, where: str) -> Array:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
+    elif hasattr(value, "numpy") and not hasattr(value, "__array__"):  # Polygraphy's DeviceView, an OrtValue
+        value = value.numpy()
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):

@@ -1,8 +1,8 @@
-"""Saved outputs: Polygraphy's JSON, trtexec's JSON and raw files, and NumPy's files."""
+"""Saved outputs: Polygraphy's JSON, trtexec's JSON and raw files, NumPy's files and safetensors."""
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,14 @@ from typing import Any
 import numpy as np
 
 from layerdiff.core.errors import InputError
-from layerdiff.core.text import dims, listing
-from layerdiff.data import decode
+from layerdiff.core.text import dims, listing, quoted
+from layerdiff.data import decode, raw
 from layerdiff.data.files import entries, safe_name
 from layerdiff.data.spec import Spec
-from layerdiff.data.store import Store, dtype_named
+from layerdiff.data.store import Store
 from layerdiff.numerics.formats import BF16, FP16, Array, is_float, round_to
 
 PRINTED = 5e-6  # trtexec prints six significant digits
-_RAW_NAME = re.compile(r"(.*)\.(input|output)\.((?:\d+\.)*)\.?([A-Za-z]\w*)")
-_RAW_TYPES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
-_RAW_TYPES |= {name: name for name in ("bfloat16", "int8", "uint8", "int32", "int64", "bool")}
 
 
 @dataclass
@@ -35,27 +32,65 @@ class OutputFile:
 class _Reader:
     """Yields a file's samples, and notes on the way what the file says of its origin."""
 
-    def __init__(self, specs: Callable[[], Mapping[str, Spec]], side: str, is_meant: Callable[[str], bool]) -> None:
-        self.specs, self.side, self.is_meant = specs, side, is_meant
+    def __init__(
+        self,
+        specs: Callable[[], Mapping[str, Spec]],
+        outputs: Sequence[str],
+        side: str,
+        is_meant: Callable[[str], bool],
+    ) -> None:
+        self.specs, self.outputs, self.side, self.is_meant = specs, outputs, side, is_meant
         self.runner: str | None = None
         self.resolution = 0.0
 
-    def samples(self, path: Path, nested: bool = False) -> Iterator[dict[str, Array]]:
-        if path.is_dir():
-            files = entries(path)
-            if loose := [file for file in files if file.suffix.lower() in (".npy", ".raw", ".bin")]:
-                yield self._loose(loose)
-            elif not nested:
-                for file in files:
-                    if file.is_dir() or file.suffix.lower() in (".json", ".npz"):
-                        yield from self.samples(file, nested=True)
-        elif (kind := decode.kind(path)) == "json":
+    def samples(self, path: Path) -> Iterator[dict[str, Array]]:
+        if not path.is_dir():
+            yield from self._file(path)
+            return
+        for suffixes in ((".json", ".npz"), (".safetensors",)):  # beside other files, safetensors are weights
+            samples = self._folder(path, suffixes, nested=False)
+            if (first := next(samples, None)) is not None:
+                yield first
+                yield from samples
+                return
+
+    def _folder(self, folder: Path, suffixes: Sequence[str], nested: bool) -> Iterator[dict[str, Array]]:
+        files = entries(folder)
+        loose = [file for file in files if file.suffix.lower() in (".npy", *raw.SUFFIXES)]
+        others = [file for file in files if file.is_dir() or file.suffix.lower() in suffixes]
+        if len(loose) == 1 and loose[0].suffix.lower() == ".npy" and not others:
+            yield from self._file(loose[0])
+        elif loose:
+            yield self._loose(loose)
+        elif not nested:
+            for file in others:
+                yield from self._folder(file, suffixes, nested=True) if file.is_dir() else self._file(file)
+
+    def _file(self, path: Path) -> Iterator[dict[str, Array]]:
+        if (kind := decode.kind(path)) == "json":
             for document in decode.json_documents(path):
                 yield from self._document(document, path)
-        elif kind == "pb":
-            yield dict([decode.onnx_tensor(path)])
+        elif kind == "safetensors":
+            yield decode.safetensors_arrays(path)
         else:
-            yield {name or path.stem: array for name, array in decode.numpy_arrays(path)}
+            tensors = [decode.onnx_tensor(path)] if kind == "pb" else list(decode.numpy_arrays(path))
+            names = [name for name, _ in tensors]
+            if names in ([None], [""]) or (names == ["arr_0"] and "arr_0" not in self.specs()):
+                yield {self._lone_name(path): tensors[0][1]}
+            else:
+                yield {str(name): array for name, array in tensors}
+
+    def _lone_name(self, path: Path) -> str:
+        """The tensor that the file is named after, or else the model's only output."""
+        if path.stem in self.specs():
+            return path.stem
+        meant = [name for name in self.specs() if safe_name(name) == path.stem] or self.outputs
+        if len(meant) != 1:
+            raise InputError(
+                f"{path} holds one array without a name, which could be any of {quoted(meant, 4)}. "
+                "Name the file after its tensor, or save the outputs by name with numpy.savez."
+            )
+        return meant[0]
 
     def _document(self, document: Any, path: Path) -> Iterator[dict[str, Array]]:
         if isinstance(document, dict) and "lst" in document:
@@ -115,14 +150,13 @@ class _Reader:
             by_file[safe_name(name)] = "" if safe_name(name) in by_file else name
         sample = {}
         for file in files:
-            described = _RAW_NAME.fullmatch(file.stem) if file.suffix.lower() != ".npy" else None
-            stem = described[1] if described else file.stem
+            described = raw.dumped(file) if file.suffix.lower() != ".npy" else None
+            stem = described.stem if described else file.stem
             name = stem if stem in specs else by_file.get(stem, stem)
             if file.suffix.lower() == ".npy":
                 sample[name] = next(decode.numpy_arrays(file))[1]
-            elif described and described[2] == "output" and described[4].lower() in _RAW_TYPES:
-                shape = tuple(int(size) for size in re.findall(r"\d+", described[3]))
-                sample[name] = _raw(file, Spec(name, dtype_named(_RAW_TYPES[described[4].lower()]), shape))
+            elif described and not described.is_input and described.dtype is not None:
+                sample[name] = _raw(file, Spec(name, described.dtype, described.shape))
             elif not described and name in specs:
                 sample[name] = _raw(file, specs[name])
         sample.pop("", None)
@@ -152,13 +186,18 @@ def looks_like_outputs(path: Path) -> bool:
 
 
 def read_outputs(
-    path: Path, folder: Path, specs: Callable[[], Mapping[str, Spec]], side: str, is_meant: Callable[[str], bool]
+    path: Path,
+    folder: Path,
+    specs: Callable[[], Mapping[str, Spec]],
+    outputs: Sequence[str],
+    side: str,
+    is_meant: Callable[[str], bool],
 ) -> OutputFile:
     """Copy saved outputs into a store.
 
     `specs` gives the model's tensors, for formats that need them. `is_meant` picks among several Polygraphy runners.
     """
-    reader = _Reader(specs, side, is_meant)
+    reader = _Reader(specs, outputs, side, is_meant)
 
     def checked() -> Iterator[list[tuple[str, Array]]]:
         first: set[str] | None = None

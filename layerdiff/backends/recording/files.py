@@ -32,7 +32,7 @@ class SavedOutputs(Recording):
             """In a file that holds both sides, TensorRT's is the candidate."""
             return _is_tensorrt(runner) == (role is Role.CANDIDATE)
 
-        self._file = read_outputs(path, scratch.new("tensors"), lambda: model.specs, role, is_meant)
+        self._file = read_outputs(path, scratch.new("tensors"), lambda: model.specs, model.outputs, role, is_meant)
         if not self.markable(model):
             raise InputError(
                 f"{path} holds {quoted(self._file.store.names, 4)}, and no tensor of {model.label}, whose outputs are "
