@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from layerdiff.commands import compare as flow
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["BackendError", "InputError", "LayerdiffError", "Report", "assert_close", "bisect", "compare"]
 
 File = str | os.PathLike[str]
-Inputs = File | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+Inputs = File | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]] | None
 Shapes = Mapping[str, Sequence[int]] | str
 
 
@@ -32,6 +32,13 @@ class Keywords(TypedDict, total=False):
     rtol: float | None
     max_error: float
     allow: Sequence[str]
+    only: str | Sequence[str]
+    require: str | Sequence[str]
+    steps: int
+    feedback: Mapping[str, str] | str | Sequence[str]
+    prompt: str | Sequence[str]
+    tokenizer: File | None
+    all_samples: bool
     shapes: Shapes
     samples: int
     seed: int

@@ -14,6 +14,7 @@ from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.capture import Capture
+from layerdiff.data.feedback import Feedback
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
@@ -84,6 +85,7 @@ class Request:
     marks: Sequence[str] = ()
     fresh: bool = False  # nothing that an earlier build chose may be reused
     is_part: bool = False  # the model is cut from the user's, so shapes that were given for its inputs do not apply
+    feedback: Feedback | None = None  # given only to a runtime that `carries_state`
 
 
 class Runtime(Source):
@@ -96,6 +98,7 @@ class Runtime(Source):
     reference_precision: ClassVar[Precision | None] = None  # what it is opened with as the reference
     honours_types: ClassVar[bool] = False  # it rounds as a graph's FP16 and BF16 types say, so it can verify a fix
     picks_own_formats: ClassVar[bool] = False  # even for a node that is typed FP32, so `fix` is no advice for it
+    carries_state: ClassVar[bool] = False  # it heeds a request's feedback; else each step costs it a build
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -145,6 +148,10 @@ class Recording(Source):
     def tensors(self, model: Model, inputs: Store) -> Store:
         """All that it has of this model's tensors, for these inputs."""
 
+    def for_samples(self, numbers: Sequence[int]) -> "Recording":
+        """The recording that goes with only these of the inputs. One that runs on any inputs is that already."""
+        return self
+
     @abstractmethod
     def markable(self, model: Model) -> list[str]:
         """The tensors that it may have, in graph order."""
@@ -158,8 +165,8 @@ class Framework(Source):
     """A source that runs the module that the model was exported from. Its tensors have no ONNX names yet."""
 
     @abstractmethod
-    def capture(self, inputs: Store) -> tuple[list[Capture], Store]:
-        """For each sample, the steps of a forward pass; and their values, under the steps' keys."""
+    def capture(self, inputs: Store, *, every_value: bool = True) -> tuple[list[Capture], Store]:
+        """For each sample, the steps of a forward pass; and their values, or its outputs', under the steps' keys."""
 
     @abstractmethod
     def weights(self, names: Sequence[str]) -> Store:

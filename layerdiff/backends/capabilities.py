@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import onnx
 
 from layerdiff.backends.base import Recording, Request, Runtime, Settings
+from layerdiff.data.feedback import Feedback
 from layerdiff.data.layers import EngineLayer
 from layerdiff.data.store import Store
 from layerdiff.graph.model import Model
@@ -112,6 +113,10 @@ class EngineRun:
 
 class PrebuiltEngine(Recording, ABC):
     """An engine from a file, which can describe itself without its model."""
+
+    @abstractmethod
+    def tensors_in_steps(self, model: Model, inputs: Store, feedback: Feedback | None) -> Store:
+        """As `tensors`, with its own outputs fed back."""
 
     @abstractmethod
     def examine(self, *, timed: bool) -> EngineFacts:

@@ -15,6 +15,7 @@ from layerdiff.cli import shared
     help="What most of it is to compute in.",
 )
 @shared.inputs
+@shared.stepping
 @click.option("--candidate", metavar="NAME", help="What verifies it. Default: trt, else emulate; for int8, else ort.")
 @click.option("--candidate-model", metavar="FILE", help="With int8: MODEL's quantized form.")
 @shared.limits
@@ -29,10 +30,11 @@ def command(model: str, output: str, inputs: str | None, json: str | None, every
     from layerdiff.commands.fix import fix
     from layerdiff.core.options import Options
     from layerdiff.data.files import check_target
+    from layerdiff.data.inputs import files_of
     from layerdiff.views import fix as view
 
     options = Options(**shared.given(values))
-    read = [model, inputs, *options.files]
+    read = [model, *files_of(inputs), *options.files]
     target = check_target(output, read, "-o")
     return answering(
         lambda progress: fix(model, inputs, options, target, progress), view.show, json, everything, read, output

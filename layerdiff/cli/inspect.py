@@ -45,6 +45,7 @@ def command(
     from layerdiff.cli.answering import answering
     from layerdiff.commands.inspect import Question, inspect
     from layerdiff.core.options import Options
+    from layerdiff.data.inputs import files_of
     from layerdiff.views import inspect as view
 
     # In `inspect --profile a.engine`, the word after the flag is no profile.
@@ -55,5 +56,5 @@ def command(
     saved = [each for each in profiles if each and each not in swallowed]
     question = Question(engines, [*map(Precision, precisions)], saved, bool(profiles), model, inputs, capability)
     options = Options(**shared.given(values))
-    read = [*engines, *saved, model, inputs, *options.files]
+    read = [*engines, *saved, model, *files_of(inputs), *options.files]
     return answering(lambda progress: inspect(question, options, progress), view.show, json, everything, read)

@@ -39,15 +39,13 @@ def command(
     from layerdiff.commands.mark import Choice, prepare
     from layerdiff.core.options import Options
     from layerdiff.data.files import check_target
+    from layerdiff.data.inputs import files_of
     from layerdiff.views import mark as view
 
-    target, options = check_target(output, [model, inputs], "-o"), Options(**shared.given(values))
+    options = Options(**shared.given(values))
+    read = [model, *files_of(inputs), *options.files]
+    target = check_target(output, read, "-o")
     choice = Choice(start, stop, names, every, int64_and_bool=not no_int64_bool)
     return answering(
-        lambda _: prepare(model, inputs, target, choice, options),
-        view.show,
-        json,
-        everything,
-        [model, inputs],
-        output,
+        lambda _: prepare(model, inputs, target, choice, options), view.show, json, everything, read, output
     )

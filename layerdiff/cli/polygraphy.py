@@ -11,7 +11,8 @@ _HINTS = {
         "--save-results",
         "--save-inputs",
     ): "use --save DIR to keep a run, or --json FILE for its report",
-    ("--data-loader-script", "--val-range"): "save the samples as .npz or JSON, and give them as --inputs",
+    ("--val-range",): "draw the samples in a loader, and give it as --inputs FILE.py",
+    ("--data-loader-func-name",): "name the function after its file: --data-loader-script FILE.py:FUNCTION",
     (
         "--int8",
         "--fp8",

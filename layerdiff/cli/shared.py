@@ -20,7 +20,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None and value != ()}
+    return {name: value for name, value in values.items() if value is not None and value is not False and value != ()}
 
 
 reporting = together(
@@ -39,18 +39,41 @@ inputs = together(
     click.option(
         "--inputs",
         "--load-inputs",
+        "--data-loader-script",
         "inputs",
         metavar="FILE",
-        help="Samples: JSON, .npz, .npy, .pb, or a folder. Default: random.",
+        help="Samples: a loader as FILE.py[:FUNCTION], JSON, .npz, .npy, .safetensors, .pb, .bin, CSV, or a folder. "
+        "Default: random.",
+    ),
+    click.option("--prompt", metavar="TEXT", multiple=True, help="A language model's input as text; repeatable."),
+    click.option(
+        "--tokenizer", metavar="PATH", help="Its tokenizer.json, or that file's folder. Default: beside MODEL."
     ),
     shapes,
-    click.option("--samples", "--iterations", "samples", type=int, help="How many random samples. Default: 1."),
+    click.option(
+        "--samples",
+        "--iterations",
+        "samples",
+        type=int,
+        help="How many to take from a loader, or to draw. Default: all, or 1.",
+    ),
     click.option("--seed", type=int, help="Seed of random inputs and operators. Default: 0."),
+)
+stepping = together(
+    click.option("--steps", type=int, metavar="N", help="Run N times, each side feeding its own state back."),
+    click.option("--feedback", metavar="OUTPUT=INPUT", multiple=True, help="A state to feed back; repeatable."),
 )
 limits = together(
     click.option("--atol", type=float, help="An element passes within max(atol, rtol * |reference|)."),
     click.option("--rtol", type=float, help="Giving either replaces --max-error. Both default to 1e-5."),
     click.option("--max-error", type=float, help="Relative L2 error that rounding may cost an output. Default: 0.02."),
+    click.option("--only", metavar="GLOB", multiple=True, help="The outputs that count; repeatable."),
+    click.option(
+        "--require",
+        metavar="EXPRESSION",
+        multiple=True,
+        help="A metric to meet in place of --max-error, as 'top1>=0.99' or 'score.py:mine(boxes)>=0.9'; repeatable.",
+    ),
 )
 building = together(
     click.option(
@@ -85,6 +108,8 @@ max_builds = click.option(
 )
 comparing = together(
     inputs,
+    stepping,
+    click.option("--all-samples", is_flag=True, help="Judge the layers on every sample or step, however many."),
     click.option(
         "--candidate",
         metavar="NAME|FILE",

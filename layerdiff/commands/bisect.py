@@ -17,6 +17,7 @@ from layerdiff.diagnosis.bisect.narrowing import Narrowing, Stopped, until_stopp
 from layerdiff.diagnosis.bisect.reproducer import NothingToReproduce, ReproducerSearch
 from layerdiff.diagnosis.collect import Collector
 from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.rules.hidden import HiddenFault
 from layerdiff.diagnosis.rules.verdict import diagnose
 from layerdiff.graph import files
@@ -26,9 +27,9 @@ from layerdiff.session.session import Session
 from layerdiff.wording.report import finding_of, report_of
 
 
-def bisect(session: Session) -> tuple[Report, Evidence]:
+def bisect(session: Session, screened: Standing | None) -> tuple[Report, Evidence]:
     folder = check_folder(session.options.repro, "--repro") if session.options.repro else None
-    collector = Collector(session.with_budget(session.options.max_builds))
+    collector = Collector(session.with_budget(session.options.max_builds), screened=screened)
     stops: list[Stopped] = []
     written = None
     try:
@@ -87,7 +88,12 @@ def _withhold_pass(narrowing: Narrowing) -> None:
         verdict=Verdict.INCONCLUSIVE,
         summary=NothingSoFar(len(layers)),
         layers=[dataclasses.replace(row, suggested=None) for row in layers],
-        outputs=[dataclasses.replace(row, suggested=None) for row in outputs],
+        outputs=[
+            dataclasses.replace(
+                row, suggested=None, parts=[dataclasses.replace(part, suggested=None) for part in row.parts]
+            )
+            for row in outputs
+        ],
     )
 
 

@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from layerdiff.core.background import in_background
+from layerdiff.core.errors import Failure, RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress, silent
 from layerdiff.core.report import Report
 from layerdiff.data import history
 from layerdiff.data.files import check_targets, write_text
+from layerdiff.data.inputs import files_of
 from layerdiff.diagnosis.evidence import Evidence
-from layerdiff.graph.files import weight_files
 from layerdiff.runs import folder
 from layerdiff.runs.origin import Origin
 from layerdiff.runs.run import Run
+from layerdiff.session.excerpts import excerpt
+from layerdiff.session.numbering import FirstSampleOnly
 from layerdiff.session.opening import open_session
 from layerdiff.session.session import Session
 from layerdiff.wording import runs as words
@@ -37,15 +40,15 @@ def compare(
 ) -> Report:
     """`targets` holds the options in `FILES`. `keeping` adds the run to this folder's history."""
     targets = {**targets, "workaround": options.workaround, "repro": options.repro}
-    paths, budget = check_targets(targets, [model, inputs, *options.files]), history.budget()
+    paths, budget = check_targets(targets, [model, *files_of(inputs), *options.files]), history.budget()
     with contextlib.ExitStack() as stack:
         place = stack.enter_context(history.workplace()) if keeping else None
         parent = place if isinstance(place, Path) and history.has_room(place) else None
         session = stack.enter_context(open_session(model, inputs, options, progress, parent))
-        weights = _users_weight_files(session)
-        check_targets(targets, weights)
+        implied = session.implied_files
+        check_targets(targets, implied)
         saving = keeping or "save" in paths
-        origin = in_background(lambda: Origin.of(model, inputs, options, weights) if saving else Origin())
+        origin = in_background(lambda: Origin.of(model, inputs, options, implied) if saving else Origin())
 
         report, evidence = _diagnose(session, bisecting=bisecting or bool(options.repro))
 
@@ -69,13 +72,22 @@ def _diagnose(session: Session, *, bisecting: bool) -> tuple[Report, Evidence]:
     """The rules and their wording are imported only here, in the time that the session's workers take to start."""
     from layerdiff.commands.bisect import bisect
     from layerdiff.commands.run import run
+    from layerdiff.diagnosis.screening import needs_screening, screen
 
-    return bisect(session) if bisecting else run(session)
-
-
-def _users_weight_files(session: Session) -> list[Path]:
-    found = [file for model in (session.model, session.candidate.model) for file in weight_files(model)]
-    return [file for file in found if session.scratch.path not in file.parents]
+    command = bisect if bisecting else run
+    if not needs_screening(session):
+        return command(session, None)
+    try:
+        few, overall = screen(session)
+    except RunFailure as failure:
+        # The first sample may show why. If it runs, that says nothing of the one that did not.
+        if failure.kind is Failure.HUNG:
+            raise
+        report, evidence = command(excerpt(session, [0]).with_choice(FirstSampleOnly(failure.words)), None)
+        if not report.findings:
+            raise
+        return report, evidence
+    return command(few, overall)
 
 
 def _save(finished: Run, target: Path, session: Session) -> None:

@@ -66,7 +66,7 @@ class EngineReader:
 
     def load(self, path: Path | str) -> Model:
         self.model = files.load(path, self._scratch.new("model"))
-        self._samples = stored_samples(self.model, self._inputs, self._options, self._scratch)
+        self._samples = stored_samples(self.model, self._inputs, self._options, self._scratch, path).store
         return self.model
 
     def work(self) -> dict[str, int]:

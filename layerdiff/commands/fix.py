@@ -20,15 +20,19 @@ from layerdiff.diagnosis.facts import Limit
 from layerdiff.diagnosis.fix import engine
 from layerdiff.diagnosis.fix.floats import FloatSearch
 from layerdiff.diagnosis.fix.integers import QuantizerSearch
-from layerdiff.diagnosis.fix.trials import FixSearch, score
+from layerdiff.diagnosis.fix.trials import FixSearch, Outcome
+from layerdiff.diagnosis.layout import Layout, Outputs
+from layerdiff.diagnosis.limit import Standing
+from layerdiff.diagnosis.rules.overall import NothingToMeasure
+from layerdiff.diagnosis.screening import MOST_JUDGED
 from layerdiff.graph import files
 from layerdiff.graph.model import Model
-from layerdiff.session.observe import Observer
+from layerdiff.session.excerpts import excerpt, shipped_outputs
 from layerdiff.session.opening import open_session
-from layerdiff.session.room import check_disk
 from layerdiff.session.session import BudgetSpent, Session
 from layerdiff.wording import fix as words
 from layerdiff.wording.report import choices_of
+from layerdiff.wording.say import say
 
 _HELD_BACK = 4  # one sample in so many is kept from the search, to show whether its result holds beyond them
 
@@ -41,7 +45,7 @@ def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progr
     floats = Precision.FP32 if precision is Precision.INT8 else precision
     options = dataclasses.replace(options, precision=None)
     with open_session(model, inputs, options, progress, converted_to=floats) as session:
-        files.check_output(target, [*files.weight_files(session.model), *files.weight_files(session.candidate.model)])
+        files.check_output(target, session.implied_files)
         if precision is Precision.INT8 and not session.quantized:
             raise InputError("--precision int8 needs a float MODEL, and its quantized form as --candidate-model.")
         report = FixReport(
@@ -51,11 +55,13 @@ def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progr
             candidate=session.candidate.traits.side,
             setup=choices_of(session),
             samples=len(session.inputs),
+            steps=session.numbering.steps,
         )
         held_back = max(report.samples // _HELD_BACK, 1) if report.samples > 1 else 0
-        if not _attempt(session, report, target, held_back):
+        reference = _reference_outputs(session)
+        if not _attempt(session, reference, report, target, held_back):
             report.notes.append(words.SEARCHED_AGAIN)
-            _attempt(session, report, target, 0)
+            _attempt(session, reference, report, target, 0)
         report.builds = session.builds
         return report
 
@@ -74,10 +80,27 @@ def _check(options: Options, precision: Precision) -> None:
         raise InputError("--candidate-model goes with --precision int8. For FP16 or BF16, give the FP32 model alone.")
 
 
-def _attempt(session: Session, report: FixReport, target: Path, held_back: int) -> bool:
+def _reference_outputs(session: Session) -> Outputs:
+    """Raises InputError if they give the target nothing to measure."""
+    session.progress("Running the reference")
+    reference, _ = shipped_outputs(session, session.reference)
+    if missing := [name for name in session.scope.outputs if name not in reference]:
+        raise InputError(f'The reference cannot compute "{missing[0]}". Give its custom operators with --ops.')
+    for metric in Standing(Layout(session), reference, reference).metrics:
+        if metric.value is None:
+            raise InputError(say(NothingToMeasure(metric)))
+    return reference
+
+
+def _attempt(session: Session, reference: Outputs, report: FixReport, target: Path, held_back: int) -> bool:
     """False if a fix was found that fails on the samples that the search did not see."""
     searched = report.samples - held_back
-    search = _prepare_search(session, report.precision, searched)
+    layout = Layout(session)
+    if held_back and any(
+        each.value is None for each in Standing(layout, reference, reference, range(searched)).metrics
+    ):
+        searched, held_back = report.samples, 0
+    search = _prepare_search(session, reference, report.precision, searched)
     kept = None
     with contextlib.suppress(BudgetSpent):
         report.error_before = search.outcome([]).error
@@ -85,20 +108,20 @@ def _attempt(session: Session, report: FixReport, target: Path, held_back: int) 
     if search.stopped:
         report.notes.append(words.STOPPED_EARLY)
     if kept is None:
-        best, report.error_after = search.best_miss()
+        best, miss = search.best_miss()
+        _note_outcome(report, miss)
         report.verdict, report.kept = Verdict.FAILED, words.kept_rows(search.describe(best))
         report.summary = words.none_found(report, Limit.of(session.options), stopped=search.stopped)
         return True
 
     model = search.make(kept)
     results, built = _build_again(session, model)
-    reference = Observer(session, session.reference).run_plain()
-    assert reference is not None, "the reference is live"
-    whole = score(session, results, reference, session.samples)
-    held = score(session, results, reference, session.samples[searched:]) if held_back else None
-    if held and not (held.meets and whole.meets):
+    whole = Outcome.of(Standing(layout, results, reference))
+    held = Outcome.of(Standing(layout, results, reference, session.samples[searched:])) if held_back else None
+    if held and not whole.meets:
         return False
-    report.error_after, report.kept = whole.error, words.kept_rows(search.describe(kept))
+    _note_outcome(report, whole)
+    report.kept = words.kept_rows(search.describe(kept))
     if not whole.meets:
         report.verdict, report.summary = Verdict.FAILED, words.did_not_hold(whole.error)
         return True
@@ -114,16 +137,16 @@ def _attempt(session: Session, report: FixReport, target: Path, held_back: int) 
     return True
 
 
-def _prepare_search(whole: Session, precision: Precision, samples: int) -> FixSearch:
+def _note_outcome(report: FixReport, outcome: Outcome | None) -> None:
+    if outcome:
+        report.error_after, report.worst, report.metrics = outcome.error, outcome.worst, list(outcome.metrics)
+
+
+def _prepare_search(whole: Session, reference: Outputs, precision: Precision, samples: int) -> FixSearch:
     """On the first so many samples, and within --max-builds."""
-    inputs = whole.store(*map(whole.inputs.sample, range(samples)))
-    session = whole.with_inputs(inputs).with_budget(whole.options.max_builds)
-    session.progress("Running the reference")
-    check_disk(session)
-    reference = Observer(session, session.reference)
-    reference.observe(session.model.outputs if precision is Precision.INT8 else None)
-    if missing := [name for name in session.model.outputs if name not in reference.result().trace]:
-        raise InputError(f'The reference cannot compute "{missing[0]}". Give its custom operators with --ops.')
+    session = whole.with_budget(whole.options.max_builds)
+    if samples < len(whole.inputs):
+        session = session.with_inputs(whole.inputs.select(whole.scratch.new("inputs"), range(samples)))
     if precision is Precision.INT8:
         return QuantizerSearch(session, reference)
     return FloatSearch(session, reference, precision)
@@ -161,7 +184,9 @@ def _measure_engine(
         report.notes.append(words.NO_FASTER)
     if report.precision is Precision.INT8:
         return
-    arithmetic = engine.arithmetic_of(session, fixed, built, [each.node for each in report.kept])
+    arithmetic = engine.arithmetic_of(
+        excerpt(session, session.samples[:MOST_JUDGED]), fixed, built, [each.node for each in report.kept]
+    )
     for each in report.kept:
         each.ran_in = arithmetic[each.node]
     if doubtful := [each.node for each in report.kept if each.ran_in not in (Precision.FP32, Precision.TF32)]:

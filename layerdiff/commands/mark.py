@@ -16,15 +16,16 @@ from layerdiff.core.text import near_miss
 from layerdiff.core.vocabulary import Precision, Verdict
 from layerdiff.data import encode
 from layerdiff.data.files import check_target, replacing, safe_name, write_text
+from layerdiff.data.inputs import files_of
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.graph import files
 from layerdiff.graph.mark import likely_type, mark, markable_in_compiler
 from layerdiff.graph.measure import tensor_bytes
 from layerdiff.graph.model import Model, Node
-from layerdiff.session.samples import RandomInputs, stored_samples
+from layerdiff.session.samples import stored_samples
 from layerdiff.wording import mark as words
-from layerdiff.wording.choices import random_inputs
+from layerdiff.wording.choices import sentences_for
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,11 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
     folder = target.with_name(f"{target.stem}.inputs")
     with contextlib.closing(Scratch()) as scratch:
         model = files.load(source, scratch.new("model"))
-        samples = stored_samples(model, inputs, options, scratch)
+        given = stored_samples(model, inputs, options, scratch, source)
+        samples = given.store
         tensors = _every_nth(model, choice)
         device = _device_files(source, model, samples, target, folder, options.precision)
-        read = [source, inputs, *files.weight_files(model)]
+        read = [source, *files_of(inputs), *files.weight_files(model)]
         files.check_output(target, read)
         folder.mkdir(exist_ok=True)
         for name in ("inputs.json", "first.json", *device.raw.values(), *device.narrowed.values()):
@@ -53,7 +55,7 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
         files.save(Model(mark(model, tensors, typed=True), model.folder, model.label), target)
         _write_inputs(device, samples)
         sizes = tensor_bytes(model, {name: samples.shape(name) for name in samples.names})
-    notes = [random_inputs(RandomInputs(options.seed))] if inputs is None else []
+    notes = sentences_for(given.choices)
     if refusable := [name for name in tensors if likely_type(model, name).name in RETURNABLE_MOSTLY]:
         notes.append(words.may_be_refused(refusable))
     return MarkReport(

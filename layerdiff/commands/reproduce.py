@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from layerdiff.commands.bisect import bisect
+from layerdiff.commands.compare import compare
 from layerdiff.core.errors import InputError, LayerdiffError
 from layerdiff.core.options import Options
 from layerdiff.core.report import Finding, Reproducer
@@ -17,7 +17,6 @@ from layerdiff.numerics.formats import is_unquantized_float
 from layerdiff.runs import reproducer
 from layerdiff.runs.detail import Values
 from layerdiff.runs.run import Run
-from layerdiff.session.opening import open_session
 
 
 def reproduce(run: Run, tensor: str, folder: Path) -> Reproducer:
@@ -36,13 +35,11 @@ def _by_bisecting(run: Run, findings: Sequence[Finding], folder: Path) -> Reprod
     model, inputs = arguments.pop("model"), arguments.pop("inputs", None)
     others = [each.nodes[0] for each in run.report.findings if each not in findings and each.nodes]
     arguments |= {"allow": [*arguments.get("allow", ()), *others], "repro": str(folder)}
-    with open_session(model, inputs, Options(**arguments)) as session:
-        report, _ = bisect(session)
-    return report.reproducer
+    return compare(model, inputs, Options(**arguments), {}, bisecting=True).reproducer
 
 
 def _extract(run: Run, tensor: str, finding: Finding | None, folder: Path) -> Reproducer:
-    model, values = run.model, Values.of(run, tensor, finding.sample if finding else 0)
+    model, values = run.model, Values.of(run, tensor, run.position_of(finding.sample) if finding else 0)
     if values.replay is None or values.actual is None or values.expected is None:
         raise InputError(f"No reproducer can be cut at {model.producer[tensor]}. {values.why_not}")
     feeds = {name: value for name, value in values.replay.feeds.items() if value is not None}

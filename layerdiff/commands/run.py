@@ -9,6 +9,7 @@ from layerdiff.diagnosis.check.validity import Validity
 from layerdiff.diagnosis.collect import Collector
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Diagnosis
+from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.rules.export import blame_export_for
 from layerdiff.diagnosis.rules.summary import Findings
 from layerdiff.diagnosis.rules.verdict import diagnose
@@ -17,8 +18,8 @@ from layerdiff.wording.check import after_failure
 from layerdiff.wording.report import report_of
 
 
-def run(session: Session) -> tuple[Report, Evidence]:
-    collector = Collector(session)
+def run(session: Session, screened: Standing | None) -> tuple[Report, Evidence]:
+    collector = Collector(session, screened=screened)
     try:
         evidence = collector.gather()
         diagnosis = write_patched(session, diagnose(evidence), only_use=True)

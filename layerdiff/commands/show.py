@@ -28,7 +28,7 @@ def show(run: str | None, node: str | None, sample: int | None, targets: Targets
             check_report_target(paths["json"])
         found = detail.examine(saved, saved.locate(node), sample)
         if targets.export:
-            encode.write_npz(paths["export"], detail.tensors_of(saved, found.tensor, found.sample))
+            encode.write_npz(paths["export"], detail.tensors_of(saved, found.tensor, saved.position_of(found.sample)))
             found.notes.append(words.exported_to(targets.export))
         if targets.html:
             write_text(paths["html"], page.render(saved))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from layerdiff.core.report import Answer, Element, Layer, Side
+from layerdiff.core.report import Answer, Element, Layer, Metric, Side, Worst
 from layerdiff.core.vocabulary import LayerRole, Precision, Role
 
 
@@ -43,11 +43,14 @@ class FixReport(Answer):
     setup: list[str] = field(default_factory=list)
     output: str | None = None
     samples: int = 0
+    steps: int | None = None
     held_back: int = 0
     kept: list[Kept] = field(default_factory=list)
     error_before: float | None = None
     error_after: float | None = None
     error_held_back: float | None = None
+    worst: Worst | None = None
+    metrics: list[Metric] = field(default_factory=list)
     low_precision_share: float | None = None
     latency_ms: dict[str, float] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)

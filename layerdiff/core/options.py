@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from layerdiff.core.errors import InputError
+from layerdiff.core.requirement import Requirement
 from layerdiff.core.vocabulary import Precision
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")  # the choices of --precision
 DEFAULT_TOLERANCE = 1e-5  # Polygraphy's, so that the first divergence is the one that it reports
+TOKENIZER_FILE = "tokenizer.json"
 _SIZES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 Shapes = dict[str, tuple[int, ...]]
 
@@ -30,8 +32,15 @@ class Options:
     rtol: float | None = None
     max_error: float = 0.02
     allow: Sequence[str] = ()
+    only: Sequence[str] = ()
+    require: Sequence[str] = ()
+    steps: int | None = None
+    feedback: Sequence[str] = ()
+    prompt: Sequence[str] = ()
+    tokenizer: str | None = None
+    all_samples: bool = False
     shapes: Shapes = field(default_factory=dict)
-    samples: int = 1
+    samples: int | None = None
     seed: int = 0
     min_shapes: Shapes = field(default_factory=dict)
     opt_shapes: Shapes = field(default_factory=dict)
@@ -53,8 +62,8 @@ class Options:
             value = getattr(self, name)
             if value is not None and not 0 <= value < math.inf:
                 raise InputError(f"{_flag(name)} is {value}. Give a finite number, 0 or more.")
-        for name in ("timeout", "samples", "max_builds"):
-            if not 0 < getattr(self, name) < 1e9:
+        for name in ("timeout", "samples", "steps", "max_builds"):
+            if getattr(self, name) is not None and not 0 < getattr(self, name) < 1e9:
                 raise InputError(f"{_flag(name)} is {getattr(self, name)}. Give a number above 0 and below 1e9.")
         parsed: dict[str, Any] = {
             "precision": Precision(self.precision) if self.precision else None,
@@ -63,18 +72,31 @@ class Options:
             "allow": _strings(self.allow),
             "plugins": _strings(self.plugins),
             "ops": _strings(self.ops),
+            "only": _strings(self.only),
+            "require": _strings(self.require),
+            "prompt": _strings(self.prompt),
+            "tokenizer": self.tokenizer and os.fspath(self.tokenizer),
+            "feedback": _pairs(self.feedback),
         }
         for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
             parsed[name] = parse_shapes(getattr(self, name), _flag(name))
         for name, value in parsed.items():
             object.__setattr__(self, name, value)  # the one moment at which a frozen dataclass may be written
+        _ = self.requirements  # so that a mistyped one is refused before any work
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement.parse(text) for text in self.require]
 
     @property
     def files(self) -> list[Any]:
         """The options that may name a file to read."""
         module = self.reference.rpartition(":")[0] if isinstance(self.reference, str) else None
         sides = (self.candidate, self.reference, module, self.candidate_model, self.candidate_plain)
-        return [*sides, self.calibration_cache, *self.plugins, *self.ops]
+        is_folder = self.tokenizer and os.path.isdir(self.tokenizer)
+        tokenizer = Path(self.tokenizer or "", TOKENIZER_FILE) if is_folder else self.tokenizer
+        metrics = [each.file for each in self.requirements]
+        return [*sides, self.calibration_cache, tokenizer, *self.plugins, *self.ops, *metrics]
 
     @property
     def op_libraries(self) -> list[str]:
@@ -117,7 +139,16 @@ def parse_shapes(value: Mapping[str, Sequence[int]] | Sequence[str] | str | None
 
 
 def _strings(value: Any) -> tuple[str, ...]:
-    return tuple(os.fspath(item) for item in ([value] if isinstance(value, str | Path) else value))
+    return tuple(os.fspath(item) for item in ([value] if isinstance(value, str | Path) else value or ()))
+
+
+def _pairs(value: Any) -> tuple[str, ...]:
+    """Each as OUTPUT=INPUT. In Python they may be a dict."""
+    pairs = tuple(f"{key}={item}" for key, item in value.items()) if isinstance(value, Mapping) else _strings(value)
+    for pair in pairs:
+        if not all(pair.partition("=")):
+            raise InputError(f'--feedback "{pair}" is no pair. Write it as OUTPUT=INPUT, like state_out=state.')
+    return pairs
 
 
 def _flag(name: str) -> str:

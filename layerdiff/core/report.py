@@ -95,6 +95,14 @@ class Layer(Difference):
 
 
 @dataclass
+class OutputPart(Difference):
+    """The piece of an output that the tensor `name` became. `index` selects it in NumPy, where slices can."""
+
+    name: str
+    index: str | None = None
+
+
+@dataclass
 class Output(Difference):
     """An output of the model as it ships: from the unmarked run, where there is one."""
 
@@ -102,6 +110,83 @@ class Output(Difference):
     marked_rel_l2: float | None = None
     top1_agreement: float | None = None
     lowest_cosine: float | None = None
+    parts: list[OutputPart] = field(default_factory=list)
+    state: bool = False  # it is a cache, or is fed back
+
+
+@dataclass
+class Worst:
+    """The output, sample and part that is furthest off, by the error that the limit is held against."""
+
+    output: str
+    sample: int
+    part: str | None
+    error: float
+
+
+@dataclass
+class Metric:
+    """A metric of an output, over `count` of its `unit` in `samples` samples. It does worst in `sample`.
+
+    Without anything to measure, `value` and `holds` are None. Without a requirement, so is the limit.
+    """
+
+    name: str
+    output: str
+    value: float | None
+    limit: float | None = None
+    holds: bool | None = None
+    comparison: str | None = None
+    count: int = 0
+    unit: str = "sample"
+    samples: int = 0
+    sample: int = 0
+
+
+@dataclass
+class Padding:
+    """An input that was seen to mark padding: by `value`, or as lengths. `axes` says where that lies in the outputs."""
+
+    input: str
+    value: float | None
+    axes: dict[str, int]
+
+
+@dataclass
+class TokenChange:
+    """Where greedy decoding first parts. Each `margin` is how far that side's token leads the other's, in logits."""
+
+    sequence: int
+    step: int
+    reference_token: int
+    candidate_token: int
+    reference_margin: float
+    candidate_margin: float
+    reference_text: str | None = None
+    candidate_text: str | None = None
+
+
+@dataclass
+class Generation:
+    """A run of several steps. `errors` holds the outputs' at each. The fields below it are a decoder's only."""
+
+    steps: int
+    sequences: int
+    errors: list[float]
+    first_different_step: int | None = None
+    first_difference: TokenChange | None = None
+    top1_agreement: float | None = None
+    different_tokens: int | None = None
+    mean_kl: float | None = None
+    mean_kl_uncertainty: float | None = None
+    median_kl: float | None = None
+    p99_kl: float | None = None
+    max_kl: float | None = None
+    mean_delta_p: float | None = None
+    rms_delta_p: float | None = None
+    perplexity_ratio: float | None = None
+    tokens: list[list[int]] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -218,6 +303,13 @@ class Report(Answer):
     setup: list[str] = field(default_factory=list)
     first_divergence: Place | None = None
     outputs: list[Output] = field(default_factory=list)
+    worst: Worst | None = None
+    past_limit: list[int] = field(default_factory=list)
+    metrics: list[Metric] = field(default_factory=list)
+    other_metrics: list[Metric] = field(default_factory=list)
+    generation: Generation | None = None
+    padding: list[Padding] = field(default_factory=list)
+    layer_samples: list[int] | None = None
     allowed: list[Finding] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)

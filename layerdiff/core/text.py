@@ -19,6 +19,19 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {plural(noun, number)}"
 
 
+def samples_or_steps(total: int, steps: int | None) -> str:
+    if steps is None:
+        return count(total, "sample")
+    return count(steps, "step") if total == steps else f"{count(total // steps, 'sequence')} of {count(steps, 'step')}"
+
+
+def sample_names(numbers: Sequence[int], total: int, steps: int | None, limit: int = 8) -> str:
+    """Such as "samples 3 and 7", or "step 2 of sequence 1". `total` counts the steps of all sequences."""
+    if steps is None or steps == total:
+        return f"{plural('step' if steps else 'sample', len(numbers))} {listing(map(str, numbers), limit)}"
+    return listing((f"step {number % steps} of sequence {number // steps}" for number in numbers), limit // 2)
+
+
 def listing(names: Iterable[str], limit: int = 4, last: str = "and") -> str:
     items = list(names)
     if len(items) > limit:
@@ -32,7 +45,9 @@ def quoted(names: Iterable[str], limit: int = 3) -> str:
 
 def plural(noun: str, number: float) -> str:
     """An operator's name may end in an s already, as MatMulNBits does."""
-    return noun if number == 1 or (noun[0].isupper() and noun.endswith("s")) else f"{noun}s"
+    if number == 1 or (noun[0].isupper() and noun.endswith("s")):
+        return noun
+    return f"{noun}es" if noun.endswith("box") else f"{noun}s"
 
 
 def capitalized(text: str) -> str:

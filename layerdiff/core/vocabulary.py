@@ -83,6 +83,19 @@ SIXTEEN_BIT = (Precision.FP16, Precision.BF16)
 COARSE_FLOATS = (Precision.TF32, *SIXTEEN_BIT)
 
 
+class MetricName(Word):
+    """The metrics that --require has built in."""
+
+    TOP1 = "top1"
+    TOP5 = "top5"
+    KL = "kl"
+    COSINE = "cosine"
+    DETECTIONS = "detections"
+    MIOU = "miou"
+    PSNR = "psnr"
+    SPECTRAL = "spectral"
+
+
 class Role(Word):
     """Which of the two sides of a comparison."""
 

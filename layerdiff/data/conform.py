@@ -1,6 +1,6 @@
 """Checking samples against a model's inputs. Names match exactly, and nothing is reshaped or truncated to fit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from layerdiff.data.spec import Spec
 from layerdiff.numerics.formats import Array, is_float
 
 
-def conform(samples: Iterable[Sample], specs: Sequence[Spec], model: str) -> Iterator[dict[str, Array]]:
+def conform(
+    samples: Iterable[Sample], specs: Sequence[Spec], model: str, may_lack: Collection[str] = ()
+) -> Iterator[dict[str, Array]]:
+    """An optional input is in all samples or in none, unless it is one that any sample `may_lack`."""
     by_name = {spec.name: spec for spec in specs}
     first: set[str] | None = None
     optional = {spec.name for spec in specs if spec.optional}
@@ -20,7 +23,7 @@ def conform(samples: Iterable[Sample], specs: Sequence[Spec], model: str) -> Ite
         values = {name: value for name, value in given.items() if value is not None or name not in optional}
         _check_names(where, [str(name) for name in values], by_name, model)
         first = set(values) if first is None else first
-        if odd := sorted(first ^ set(values)):
+        if odd := sorted((first ^ set(values)).difference(may_lack)):
             raise InputError(f'{where}: "{odd[0]}" is in some samples only. Give it in all of them, or in none.')
         sample = {}
         for spec in specs:

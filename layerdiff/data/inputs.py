@@ -32,10 +32,16 @@ def _script_and_function(source: Any) -> tuple[str, str] | None:
     return (match[1], match[2] or "load_data") if match and not os.path.isdir(source) else None
 
 
-def file_of(source: Any) -> Any:
-    """The file of "FILE.py:FUNCTION", and any other source as it is."""
-    script = _script_and_function(source)
-    return script[0] if script and script[0] != os.fspath(source) else source
+def files_of(source: Any) -> list[Any]:
+    """What `--inputs` names: the file of FILE.py:FUNCTION, those of NAME:FILE,NAME:FILE, or else the source itself."""
+    if script := _script_and_function(source):
+        return [script[0]]
+    return raw.listed_files(source) if isinstance(source, str) and raw.is_listing(source, ()) else [source]
+
+
+def with_files(source: str, change: Callable[[str], str]) -> str:
+    """The same `--inputs`, with each path in it changed."""
+    return raw.with_listed_files(source, change) if raw.is_listing(source, ()) else change(source)
 
 
 def read_samples(

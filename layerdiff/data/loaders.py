@@ -224,13 +224,9 @@ def _polygraphy_metadata(specs: Sequence[Spec]) -> Any:
     from onnx.helper import np_dtype_to_tensor_dtype
     from polygraphy.common import TensorMetadata
     from polygraphy.datatype import DataType
-    from polygraphy.exception import PolygraphyException
 
     metadata = TensorMetadata()
     for spec in required(specs):
-        dtype = None
-        if spec.dtype is not None:
-            with contextlib.suppress(PolygraphyException):  # a type that it does not know
-                dtype = DataType.from_dtype(np_dtype_to_tensor_dtype(spec.dtype), "onnx")
+        dtype = None if spec.dtype is None else DataType.from_dtype(np_dtype_to_tensor_dtype(spec.dtype), "onnx")
         metadata.add(spec.name, dtype, spec.shape)
     return metadata

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from layerdiff.numerics.formats import Array
 SUFFIXES = (".bin", ".raw")
 _NARROWED = ".int32"  # ends the stem of an int64 input that is written for TensorRT before 10
 _DUMPED = re.compile(r"(.*)\.(input|output)\.((?:\d+\.)*)\.?([A-Za-z]\w*)")
+_LISTED_FILE = re.compile(r"(?<=:)(?:[A-Za-z]:\\)?[^:,]+(?=,|$)")
 _TYPES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 _TYPES |= {name: name for name in ("bfloat16", "int8", "uint8", "int32", "int64", "bool")}
 
@@ -76,7 +77,15 @@ def is_listing(source: str, specs: Sequence[Spec]) -> bool:
     if os.path.exists(os.path.expanduser(source)):
         return False
     named = any(source.startswith((f"{spec.name}:", f"'{spec.name}':")) for spec in specs)
-    return named or (":" in os.path.splitdrive(source)[1] and source.lower().endswith(SUFFIXES))
+    return named or (":" in os.path.splitdrive(source)[1] and source.lower().endswith((*SUFFIXES, ".npy")))
+
+
+def listed_files(listing: str) -> list[str]:
+    return _LISTED_FILE.findall(listing)
+
+
+def with_listed_files(listing: str, change: Callable[[str], str]) -> str:
+    return _LISTED_FILE.sub(lambda file: change(file[0]), listing)
 
 
 def from_listing(source: str, specs: Sequence[Spec]) -> dict[str, Array]:

@@ -12,6 +12,7 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import Precision, Role
 from layerdiff.data.calibration import read_scales
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence, Testimony, compare_tensor, incoming_error
+from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.witnesses import hear
 from layerdiff.graph.float_types import narrow_formats, narrow_formats_in
 from layerdiff.graph.model import Model
@@ -65,11 +66,12 @@ def _typed_formats(model: Model, own: Model, stretch: Stretch) -> frozenset[Prec
 class Collector:
     """Evidence in the making, all at once or a few tensors at a time. `evidence` gives what there is so far.
 
-    A `reference` that has been observed already, on the same inputs, is taken over.
+    A `reference` that has been observed already, on the same inputs, is taken over. `screened` is how the outputs
+    stand on all samples, if the session holds only a few of them.
     """
 
-    def __init__(self, session: Session, reference: Observer | None = None) -> None:
-        self.session = session
+    def __init__(self, session: Session, reference: Observer | None = None, screened: Standing | None = None) -> None:
+        self.session, self._screened = session, screened
         self.candidate = Observer(session, session.candidate)
         self.reference = reference or Observer(session, session.reference)
         self.emulations = Emulations(session)
@@ -97,7 +99,8 @@ class Collector:
             )
 
         ours, theirs = side(self.candidate, self._candidate_judge), side(self.reference, self._reference_judge)
-        return Evidence(self.session, ours, theirs, MappingProxyType(dict(self._totals)), complete, self.emulations)
+        totals = MappingProxyType(dict(self._totals))
+        return Evidence(self.session, ours, theirs, totals, complete, self.emulations, self._screened)
 
     def confirm(self) -> None:
         """Hear the witnesses on each suspect that an output depends on. Without a suspect this costs nothing."""
@@ -106,7 +109,8 @@ class Collector:
         # Against a framework's module, a suspect is a matter of the export, and no runtime can speak to it.
         for side in (each for each in evidence.sides if each.seen.paired is None):
             suspects = [name for name in side.with_status(Status.FAULT) if name not in side.testimony]
-            suspects = [name for name in suspects if side.node(name).index in side.model.live]
+            live = self.session.live(side.model)
+            suspects = [name for name in suspects if side.node(name).index in live]
             if side.role is Role.REFERENCE:
                 suspects = [name for name in suspects if not evidence.is_shared(name)]
             if suspects:

@@ -6,20 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 
-import numpy as np
-
 from layerdiff.core.vocabulary import Role, Witness
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.diagnosis.facts import Impact, Stages
+from layerdiff.diagnosis.layout import Layout
 from layerdiff.diagnosis.ledger import Ledger
+from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.weigh import Effect, Weigher, largest, most_affected, share
 from layerdiff.graph.model import Model
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 from layerdiff.judge.stretch import LONG_STRETCH
 from layerdiff.judge.trace import JudgedTrace
-from layerdiff.numerics import task
 from layerdiff.numerics.formats import Array, Format, coarsest
 from layerdiff.numerics.stats import Tally, distance
 from layerdiff.session.emulation import Emulations
@@ -80,6 +79,7 @@ class Evidence:
     totals: Mapping[str, Tally]  # each marked tensor against the reference's
     complete: bool  # False if a search stopped before it had looked at every tensor
     emulations: Emulations
+    screened: Standing | None = None  # the outputs on all samples, where the session holds only a few
 
     @property
     def model(self) -> Model:
@@ -105,21 +105,27 @@ class Evidence:
 
     @cached_property
     def outputs(self) -> Mapping[str, Tally]:
-        """Those that both sides have, as they ship."""
+        """Those that count and that both sides have, as they ship."""
         ours, theirs = self.candidate.seen.shipped, self.reference.seen.shipped
-        names = [name for name in self.model.outputs if name in ours and name in theirs]
+        names = [name for name in self.session.scope.outputs if name in ours and name in theirs]
         return MappingProxyType({name: self.compare(name, ours, theirs) for name in names})
 
     @property
-    def largest_error(self) -> float:
-        return max((tally.rel_l2 for tally in self.outputs.values()), default=0.0)
+    def overall(self) -> Standing:
+        """How the outputs stand on all of the user's samples, under the user's numbers for them."""
+        return self.screened or self.ledger.standing
+
+    @cached_property
+    def overall_outputs(self) -> Mapping[str, Tally]:
+        if self.screened is None:
+            return self.outputs
+        session, ours, theirs = self.screened.session, self.screened.run, self.screened.expected
+        names = [name for name in self.outputs if name in ours and name in theirs]
+        return MappingProxyType({name: compare_tensor(session, name, ours, theirs) for name in names})
 
     def errors_in(self, sample: int) -> dict[str, float]:
         """Each output's error in one sample."""
         return {name: distance(*self.shipped(name, sample)) for name in self.outputs}
-
-    def worst_sample(self, name: str) -> int:
-        return int(np.argmax(self.outputs[name].peaks))
 
     def impact(self, effect: Effect | None, sample: int) -> Impact | None:
         """No more is claimed than was seen."""
@@ -130,10 +136,6 @@ class Evidence:
         if _CLEARLY_LESS * size < min(largest(effect), 1.0):
             return Impact(size, None, undone=True)
         return Impact(size, share(effect, seen))
-
-    def error_when_marked(self, name: str, sample: int) -> float:
-        marked = self.candidate.seen.trace
-        return distance(marked.get(name, sample), self.shipped(name, sample)[1]) if name in marked else 0.0
 
     def is_shared(self, name: str) -> bool:
         """Whether the candidate is wrong here, with the very values that the reference has."""
@@ -164,28 +166,10 @@ class Evidence:
         return any(each.coarse for side in self.sides for each in side.judgements.values())
 
     @cached_property
-    def without_padding(self) -> Mapping[str, float]:
-        """The error at real positions, of the outputs that have padded ones."""
-        found = {}
-        for name, whole in self.outputs.items():
-            if whole.reference_shape is not None or not whole.rel_l2:
-                continue
-            tally, padded = Tally(), False
-            for sample in self.session.samples:
-                ours, theirs = self.shipped(name, sample)
-                real = task.real_positions(self.session.inputs.sample(sample), theirs.shape)
-                if real is not None:
-                    ours, theirs, padded = ours[real], theirs[real], True
-                tally.add(ours, theirs)
-            if padded:
-                found[name] = tally.rel_l2
-        return MappingProxyType(found)
-
-    @cached_property
     def ledger(self) -> Ledger:
         """With nothing struck out."""
         ours, theirs = self.candidate.seen, self.reference.seen
-        return Ledger(self.session, list(self.outputs), ours.shipped, theirs.shipped, theirs.trace)
+        return Ledger(Layout(self.session, theirs.trace), list(self.outputs), ours.shipped, theirs.shipped)
 
     def ledger_without(self, own_errors: Sequence[str], decisions: Sequence[str] = ()) -> Ledger | None:
         """With these errors and decisions of the candidate's struck out. None if they cannot be put into a run."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from layerdiff.core.options import Options
-from layerdiff.core.report import Inner, Layer, Output, Pairing, Place, Quantizer
+from layerdiff.core.report import Generation, Inner, Layer, Metric, Output, Pairing, Place, Quantizer, Worst
 from layerdiff.core.vocabulary import Cause, Role, Verdict, Witness
 
 
@@ -22,6 +22,20 @@ class Limit:
     @classmethod
     def of(cls, options: Options) -> "Limit":
         return cls(options.max_error, options.tolerance if options.tolerance_given else None)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """Where an output is furthest past its limit, and its error there; or the requirement that it fails.
+
+    `number` is the user's for that sample. `sample` is the session's, or the nearest that the session holds.
+    """
+
+    sample: int
+    number: int
+    error: float
+    part: str | None = None
+    unmet: Metric | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +102,11 @@ class Diagnosis:
     steps: Sequence[Fact] = ()
     layers: Sequence[Layer] = ()
     outputs: Sequence[Output] = ()
+    worst: Worst | None = None
+    past_limit: Sequence[int] = ()
+    metrics: Sequence[Metric] = ()
+    other_metrics: Sequence[Metric] = ()
+    generation: Generation | None = None
     inside: Sequence[Layer] = ()
     first_divergence: Place | None = None
     unjudged: Sequence[str] = ()

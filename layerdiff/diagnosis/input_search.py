@@ -10,10 +10,10 @@ from functools import cached_property
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
 from layerdiff.data.store import Store
-from layerdiff.data.trace import Trace
 from layerdiff.diagnosis.evidence import SideEvidence
 from layerdiff.diagnosis.honest import LARGEST_EMULATED, OTHER_FP32
 from layerdiff.diagnosis.input_guesses import Guess, Mistake, combined_mistakes, single_mistakes
+from layerdiff.diagnosis.layout import Layout
 from layerdiff.diagnosis.ledger import Ledger
 from layerdiff.graph.cut import cut, declare_tensor, sources
 from layerdiff.graph.mark import mark
@@ -251,7 +251,7 @@ class InputSearch:
 
     def _costs_as_emulated(self, name: str, changed: Session, predicted: Store, emulations: Emulations) -> bool:
         """Along many nodes the replay's allowance is loose, so the measure is an honest run on the changed inputs."""
-        ledger = Ledger(changed, [name], self._stretches[name].store, predicted, Trace())
+        ledger = Ledger(Layout(changed), [name], self._stretches[name].store, predicted)
         rows = [row for row in ledger.rows if not ledger.is_fp32_noise(row)]
         if not rows:
             return True

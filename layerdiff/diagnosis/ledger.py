@@ -1,14 +1,12 @@
 """The outputs' error, for each output, sample and part, against what an honest run costs."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from layerdiff.data.store import Store
-from layerdiff.data.trace import Trace
-from layerdiff.graph.parts import Part, parts_of
-from layerdiff.numerics import task
+from layerdiff.diagnosis.layout import Layout, Outputs
+from layerdiff.diagnosis.limit import FEW, Standing
+from layerdiff.graph.parts import Part
 from layerdiff.numerics.ops.base import FP32_UNIT
 from layerdiff.numerics.stats import Tally
 from layerdiff.session.session import Session
@@ -17,10 +15,7 @@ from layerdiff.session.session import Session
 # and the other three truncate, which is emulated too.
 _OTHER_KERNELS = 3
 _FAR = 10  # times; more than any two honest runs differ by
-_FEW = 16  # elements; with fewer, one run may be nearly exact by luck
 _FP32_NOISE = 8 * FP32_UNIT  # of a whole model
-
-Outputs = Store | Trace
 
 
 @dataclass(frozen=True)
@@ -35,16 +30,16 @@ class Row:
 
 @dataclass(frozen=True, eq=False)
 class Ledger:
-    """`shipped` against `expected`: the reference's outputs, or a sound run with the struck entries' errors put in.
+    """`shipped` against `expected`: the reference's outputs, or a sound run with the struck entries' errors put in."""
 
-    `inner` holds the reference's tensors, whose shapes say where an output's parts lie.
-    """
-
-    session: Session
+    layout: Layout
     outputs: Sequence[str]
     shipped: Outputs
     expected: Outputs
-    inner: Trace
+
+    @property
+    def session(self) -> Session:
+        return self.layout.session
 
     @cached_property
     def rows(self) -> Sequence[Row]:
@@ -59,15 +54,8 @@ class Ledger:
         return [row for row in self.rows if row.output == output]
 
     def _parts(self, output: str, sample: int) -> list[Part]:
-        def shape_of(name: str) -> tuple[int, ...] | None:
-            holder = next((each for each in (self.session.inputs, self.inner) if name in each), None)
-            value = self.session.model.value(name) if holder is None else holder.get(name, sample)
-            return None if value is None else value.shape
-
-        shape = shape_of(output)
-        if any(each.get(output, sample).shape != shape for each in (self.shipped, self.expected)):
-            return []
-        return parts_of(self.session.model, output, shape_of)
+        shape = self.expected.get(output, sample).shape
+        return self.layout.parts(output, sample, shape) if self.shipped.get(output, sample).shape == shape else []
 
     def _tally(self, run: Outputs, name: str, sample: int, part: Part | None) -> Tally:
         ours, theirs = run.get(name, sample), self.expected.get(name, sample)
@@ -97,26 +85,9 @@ class Ledger:
 
     def times_honest(self, row: Row, emulated: float) -> float:
         """The row's error in the most that an honest run may cost, given what an emulation of it did."""
-        most = _OTHER_KERNELS * (1 + _FEW / max(row.left.count, 1)) * emulated
+        most = _OTHER_KERNELS * (1 + FEW / max(row.left.count, 1)) * emulated
         return row.left.rel_l2 / (most + _FP32_NOISE + self.session.candidate.traits.resolution)
 
-    def past_limit(self, *, coarse: bool, run: Outputs | None = None) -> Iterator[tuple[Row, float]]:
-        """The whole outputs that some sample takes past --max-error, with their error where it is no padding.
-
-        `coarse` says that more than FP32 rounding was shown. `run` stands in for the shipped outputs.
-        """
-        for row in (each for each in self.rows if each.part is None):
-            tally = row.left if run is None else self.in_run(row, run)
-            if tally.exact and tally.outside:
-                yield row, tally.rel_l2
-            # FP32 noise around zero is large only in relative terms.
-            elif not tally.exact and (tally.outside or (coarse and tally.reference_squares)):
-                limit = self.session.options.max_error
-                if tally.rel_l2 > limit and (error := min(tally.rel_l2, self._unpadded(row, run))) > limit:
-                    yield row, error
-
-    def _unpadded(self, row: Row, run: Outputs | None) -> float:
-        ours = (self.shipped if run is None else run).get(row.output, row.sample)
-        theirs = self.expected.get(row.output, row.sample)
-        real = task.real_positions(self.session.inputs.sample(row.sample), theirs.shape)
-        return math.inf if real is None or ours.shape != theirs.shape else Tally().add(ours[real], theirs[real]).rel_l2
+    @cached_property
+    def standing(self) -> Standing:
+        return Standing(self.layout, self.shipped, self.expected)

@@ -10,15 +10,15 @@ import numpy as np
 from layerdiff.core.report import Quantizer
 from layerdiff.core.vocabulary import QuantizerKind
 from layerdiff.data.store import Store
-from layerdiff.data.trace import Trace
+from layerdiff.diagnosis.layout import Layout
+from layerdiff.diagnosis.limit import Standing, error_of
+from layerdiff.diagnosis.screening import spread
 from layerdiff.graph.inject import Change, Injectable
 from layerdiff.graph.lower import lower
 from layerdiff.graph.quantizers import Site, find_sites, grid_of
 from layerdiff.graph.unquantize import without_any
-from layerdiff.numerics import task
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.quantize import Grid, Loss
-from layerdiff.numerics.stats import Tally
 from layerdiff.session.session import Session
 
 MOST_SAMPLES = 8  # each is run once for every quantizer
@@ -34,10 +34,16 @@ class Ranking:
     residue: float = 0.0  # the outputs' error with all of them taken out
 
 
-def rank(session: Session, reference: Trace) -> Ranking:
-    """`reference` holds the float model's outputs. Raises RunFailure if the float form of the other does not run."""
+def rank(overall: Standing) -> Ranking:
+    """`overall` is the quantized model against the float one, and says which samples are the worst.
+
+    Raises RunFailure if the quantized model does not run with its quantizers taken out.
+    """
+    session, numbers = overall.session, spread(overall, MOST_SAMPLES)
     session.progress("Taking the quantizers out")
-    measurement = _Measurement(session)
+    measurement = _Measurement(session.with_inputs(session.inputs.select(session.scratch.new("inputs"), numbers)))
+    outputs = [name for name in session.scope.results if name in overall.expected]
+    reference = session.store(*({name: overall.expected.get(name, each) for name in outputs} for each in numbers))
     sites, unknown, rows = measurement.sites, list(measurement.unknown), []
     residue = measurement.distance(measurement.exact, reference)
     for start in range(0, len(sites), _GROUP):
@@ -65,8 +71,8 @@ class _Measurement:
             return site.kind is not QuantizerKind.BIAS or site.readers[0].name not in lowered.origin
 
         self.sites = [site for site in sites if self.floats[site.codes] in self.model.consumers and has_own_scale(site)]
-        self.samples = session.samples[:MOST_SAMPLES]
-        self.inputs = session.store(*map(session.inputs.sample, self.samples))
+        self.samples, self.inputs, self._layout = session.samples, session.inputs, Layout(session)
+        self._results = [name for name in session.scope.results if name in self.model.outputs]
         marks = [name for name in self.floats.values() if name in self.model.producer]
         self.exact = session.experiment(self.model, self.inputs, marks)
         self._losses = {site.codes: Loss() for site in self.sites}
@@ -97,17 +103,15 @@ class _Measurement:
         clipped = loss.clipped / max(loss.count, 1)
         return Quantizer(site.node, site.tensor, site.kind, fmt, loss.decibels, clipped, loss.used, cost)
 
-    def distance(self, results: Store, baseline: Store | Trace, offset: int = 0) -> float:
-        """The worst output's error, leaving padding out. In `results` the samples start at `offset`."""
-        tallies = {name: Tally() for name in self.model.outputs if name in baseline}
-        for sample in self.samples:
-            for name, tally in tallies.items():
-                ours, theirs = results.get(name, offset + sample), baseline.get(name, sample)
-                real = task.real_positions(self.inputs.sample(sample), theirs.shape)
-                if real is not None and ours.shape == theirs.shape:
-                    ours, theirs = ours[real], theirs[real]
-                tally.add(ours, theirs)
-        return max((tally.rel_l2 for tally in tallies.values()), default=math.inf)
+    def distance(self, results: Store, baseline: Store, offset: int = 0) -> float:
+        """In the worst output, sample and part. In `results` the samples start at `offset`."""
+        errors = (
+            error_of(self._layout, name, sample, results.get(name, offset + sample), baseline.get(name, sample))
+            for name in self._results
+            if name in baseline
+            for sample in self.samples
+        )
+        return max(errors, default=math.inf)
 
     def _values(self, site: Site, sample: int) -> Array:
         name = self.floats[site.codes]

@@ -1,17 +1,16 @@
-"""The report's figures: a row for each observed tensor, one for each output, and what emulation costs."""
+"""The report's figures: a row for each observed tensor, and what emulation costs."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from layerdiff.backends.capabilities import PrebuiltEngine
-from layerdiff.core.report import Layer, Output, Pairing, Place
+from layerdiff.core.report import Layer, Pairing, Place
 from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
 from layerdiff.data.capture import Paired
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.origin import module_of, source_of
 from layerdiff.judge.judgement import Status
-from layerdiff.numerics import task
 from layerdiff.numerics.formats import is_unquantized_float
 from layerdiff.numerics.tolerance import suggest
 
@@ -63,44 +62,10 @@ def first_divergence(rows: Sequence[Layer]) -> Place | None:
     return next((Place(row.node, row.op, row.tensor) for row in rows if row.outside), None)
 
 
-def outputs(evidence: Evidence, *, suggest_for: Container[str]) -> list[Output]:
-    rows = []
-    for name, tally in evidence.outputs.items():
-        row = Output(name, **tally.figures())
-        if name in evidence.totals:
-            row.marked_rel_l2 = evidence.totals[name].figures()["rel_l2"]
-        if name in suggest_for:
-            row.suggested = suggest(tally, evidence.format)
-        if tally.reference_shape is None:
-            row.top1_agreement, row.lowest_cosine = _task_figures(evidence, name)
-        rows.append(row)
-    return rows
-
-
-def _task_figures(evidence: Evidence, name: str) -> tuple[float | None, float | None]:
-    """Top-1 agreement if the output looks like class scores, and the lowest cosine if it looks like embeddings."""
-    session, node = evidence.session, evidence.model.producer.get(name)
-    classes, embeddings = task.roles(name, node.op if node else "", evidence.reference.seen.shipped.get(name))
-    if not (classes or embeddings):
-        return None, None
-    same, total, cosines = 0, 0, []
-    for sample in session.samples:
-        ours, theirs = evidence.shipped(name, sample)
-        real = task.real_positions(session.inputs.sample(sample), theirs.shape) if theirs.ndim == 3 else None
-        if real is not None:
-            ours, theirs = ours[real], theirs[real]
-        if classes and theirs.size:
-            agreeing = task.same_top1(ours, theirs)
-            same, total = same + int(agreeing.sum()), total + agreeing.size
-        if embeddings:
-            cosines.append(task.lowest_cosine(ours, theirs))
-    return same / total if total else None, min(cosines, default=None)
-
-
 def emulated_costs(evidence: Evidence) -> dict[str, float]:
     """What honest rounding would cost the outputs: in the candidate's precision, or in each where that is unknown."""
     setup, reference = evidence.candidate.setup, evidence.reference.seen.shipped
-    names = [name for name in evidence.outputs if is_unquantized_float(reference.get(name))]
+    names = [name for name in evidence.ledger.standing.results if is_unquantized_float(reference.get(name))]
     if not names:
         return {}
     only_outputs = not setup.live and all(name in evidence.model.outputs for name in evidence.totals)

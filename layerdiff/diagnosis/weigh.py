@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from onnx import ValueInfoProto
 from layerdiff.core.errors import RunFailure
 from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
+from layerdiff.diagnosis.layout import Layout
+from layerdiff.diagnosis.limit import error_of
 from layerdiff.graph.cut import cut, cut_for_values, declare_tensor, sources
 from layerdiff.graph.draws import ignores_values
 from layerdiff.graph.inject import Change, Injectable
@@ -32,9 +34,11 @@ class Shift(Tally):
     """How an error moves one output: the run with it against the run without.
 
     `left` is how far the candidate's shipped output is from the run with it, and `left_when_marked` its marked one.
+    `cost` is the move as the limit measures it: in the worst part, and where there is no padding. So is
+    `cost_left_when_marked`.
     """
 
-    left = left_when_marked = math.inf
+    left = left_when_marked = cost = cost_left_when_marked = math.inf
 
 
 Effect = dict[str, Shift]  # for each output that was reached
@@ -196,6 +200,10 @@ class Weigher:
             return None
         return results.extended({name: holder for name, holder in holders.items() if name in model.outputs})
 
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.session, self.reference)
+
     @property
     def _lent(self) -> dict[str, Store]:
         lent = self.session.lent
@@ -204,12 +212,15 @@ class Weigher:
     def _shift(self, name: str, sample: int, changed: Array, unchanged: Array) -> Shift:
         shift = Shift(*self.session.options.tolerance)
         shift.add(changed, unchanged)
+        shift.cost = error_of(self._layout, name, sample, changed, unchanged) if shift.rel_l2 else 0.0
 
         def left_in(run: Trace) -> float:
             apart = Tally().add(run.get(name, sample), changed) if name in run else None
             return ratio(apart.error_squares, shift.reference_squares) if apart and apart.finite else math.inf
 
         shift.left, shift.left_when_marked = left_in(self.shipped), left_in(self.marked)
+        if name in self.marked and shift.rel_l2:
+            shift.cost_left_when_marked = error_of(self._layout, name, sample, self.marked.get(name, sample), changed)
         return shift
 
     def _downstream(
@@ -222,7 +233,7 @@ class Weigher:
         for node in (model.producer[name] for name in lent):
             if node.index in model.live and not reached.isdisjoint(node.reads) and not ignores_values(node):
                 raise CannotReplay(Reason(Why.NO_EVALUATOR))  # nothing says what it makes of other operands
-        outputs = [name for name in model.outputs if name in reached and (name in given or name not in lent)]
+        outputs = [name for name in session.scope.outputs if name in reached and (name in given or name not in lent)]
         if not outputs:
             return None
         resumable = session.reference.traits.oracle_can_resume
@@ -248,6 +259,10 @@ def largest(effect: Effect) -> float:
     return max((tally.rel_l2 for tally in effect.values()), default=0.0)
 
 
+def cost_of(effect: Effect) -> float:
+    return max((shift.cost for shift in effect.values()), default=0.0)
+
+
 def most_affected(effect: Effect) -> str:
     return max(effect, key=lambda name: effect[name].rel_l2)
 
@@ -258,7 +273,11 @@ def share(effect: Effect, observed: Mapping[str, float]) -> float:
     if not compared:
         return 0.0
     name = most_affected(compared)
-    size, whole = effect[name].rel_l2, observed[name]
+    return fraction(effect[name].rel_l2, observed[name])
+
+
+def fraction(size: float, whole: float) -> float:
+    """At most 1. A finite size is nothing of an infinite whole."""
     if not size or not whole:
         return 0.0
     if size >= whole:

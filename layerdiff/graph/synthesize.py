@@ -61,14 +61,14 @@ def _values(model: Model, spec: Spec, shape: tuple[int, ...], random: np.random.
         return np.ones(shape, spec.dtype)
     if is_float(np.zeros((), spec.dtype)):
         return np.asarray(random.standard_normal(shape)).astype(spec.dtype)
-    limit = _index_limit(model, spec.name)
+    limit = index_limit(model, spec.name)
     if limit is None and re.search("len|size|shape", spec.name.lower()):
         return np.ones(shape, spec.dtype)
     limit = min(limit or (256 if spec.dtype == np.uint8 else 2), 2 ** (8 * spec.dtype.itemsize))
     return np.asarray(random.integers(0, limit, shape)).astype(spec.dtype)
 
 
-def _index_limit(model: Model, name: str) -> int | None:
+def index_limit(model: Model, name: str) -> int | None:
     """The length of the shortest table that this input looks things up in."""
     limits, pending = [], [name]
     while pending:

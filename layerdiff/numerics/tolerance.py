@@ -2,10 +2,13 @@
 
 import math
 import statistics
+from collections.abc import Iterable
+
+import numpy as np
 
 from layerdiff.core.report import Tolerance
-from layerdiff.numerics.formats import Format
-from layerdiff.numerics.stats import Tally
+from layerdiff.numerics.formats import Array, Format
+from layerdiff.numerics.stats import Tally, gap
 
 MARGIN = 4
 _CEILING = 10  # times the largest error, unless the samples' spread asks for more
@@ -45,3 +48,14 @@ def suggest(tally: Tally, fmt: Format) -> Tolerance | None:
     atol = round_up(needed)
     reach = max(atol, _CEILING * expected)
     return Tolerance(atol, round_down(min(reach / tally.magnitude, _MAX_RTOL)) if tally.magnitude else 0.0)
+
+
+def with_relative_rest(atol: float, pairs: Iterable[tuple[Array, Array]]) -> Tolerance | None:
+    """This atol, and the rtol that gives the same margin to the errors above it. None if that would be too loose."""
+    largest = 0.0
+    for candidate, reference in pairs:
+        error = np.abs(gap(candidate, reference))
+        above = MARGIN * error > atol
+        with np.errstate(all="ignore"):
+            largest = max(largest, float((error[above] / np.abs(reference[above].astype(np.float64))).max(initial=0)))
+    return Tolerance(atol, round_up(MARGIN * largest)) if 0 < MARGIN * largest <= _MAX_RTOL else None

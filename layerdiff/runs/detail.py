@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 from layerdiff.core.answers import Detail, Operand
-from layerdiff.core.errors import InputError
 from layerdiff.core.report import Element
 from layerdiff.core.text import count, dims
 from layerdiff.core.vocabulary import Role
@@ -18,10 +17,11 @@ from layerdiff.graph.origin import module_of, source_of
 from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.judge.replay import Replay
 from layerdiff.judge.variants import Rounding, variant_of
-from layerdiff.numerics import locate, task
+from layerdiff.numerics import locate
 from layerdiff.numerics.formats import BF16, FP16, TF32, Array, Mode, is_unquantized_float, round_to
 from layerdiff.numerics.stats import distance, gap
 from layerdiff.runs.run import Run
+from layerdiff.session.padding import real_positions
 from layerdiff.wording import runs as words
 from layerdiff.wording.places import whereabouts
 
@@ -65,18 +65,17 @@ def examine(run: Run, tensor: str, sample: int | None = None) -> Detail:
     node, report = run.model.producer[tensor], run.report
     row, findings = run.rows.get(tensor), run.findings_at(node)
     if sample is None:
-        worst = row.worst.sample if row and row.worst else 0
+        worst = row.worst.sample if row and row.worst else run.samples[0]
         sample = findings[0].sample if findings else worst
-    if not 0 <= sample < report.samples:
-        raise InputError(f"--sample is {sample}, but the run has {count(report.samples, 'sample')}, counted from 0.")
-    values = Values.of(run, tensor, sample)
+    position = run.position_of(sample)
+    values = Values.of(run, tensor, position)
     detail = Detail(command="show", model=report.model, node=node.name, op=node.op, tensor=tensor, sample=sample)
     detail.verdict, detail.summary, detail.findings, detail.layer = report.verdict, report.summary, findings, row
     detail.notes = [*run.notes, *filter(None, [values.why_not])]
     detail.module, detail.source = (row.module, row.source) if row else (module_of(node), source_of(node))
     detail.attributes = {name: _spelled(value) for name, value in node.attributes.items()}
     detail.inputs, detail.outputs = (
-        [_operand(run, name, sample) for name in names] for names in (node.reads, node.writes)
+        [_operand(run, name, position) for name in names] for names in (node.reads, node.writes)
     )
     detail.side = run.side_at(tensor)
     detail.against = "replay" if values.replay else "other side"
@@ -91,11 +90,21 @@ def examine(run: Run, tensor: str, sample: int | None = None) -> Detail:
             for index in locate.worst(error, _WORST)
         ]
         detail.histogram = locate.decades(error)
-        detail.places = whereabouts(error, task.real_positions(run.inputs.sample(sample), error.shape))
+        detail.places = whereabouts(error, _real_positions(run, position, error.shape))
         detail.heatmap = locate.heatmap(error)
     elif values.actual is not None and values.expected is not None and values.actual.shape != values.expected.shape:
         detail.notes.append(words.wrong_shape(values.actual.shape, values.expected.shape))
     return detail
+
+
+def _real_positions(run: Run, position: int, shape: tuple[int, ...]) -> Array | None:
+    """For a tensor whose first two axes are those of a padded input."""
+    for padding in run.report.padding if len(shape) > 1 else ():
+        given = run.inputs.get(padding.input, position)
+        real = None if padding.value is None else real_positions(padding, given, shape[1])
+        if real is not None and real.shape == shape[:2] and real.any() and not real.all():
+            return real
+    return None
 
 
 def _spelled(value: Any) -> str:

@@ -10,10 +10,12 @@ from typing import Any
 
 from layerdiff.backends import registry
 from layerdiff.core.options import Options
+from layerdiff.core.requirement import Requirement
 from layerdiff.data.fingerprint import FileChange, Fingerprint
+from layerdiff.data.inputs import files_of, with_files
 
 _SIDES = ("candidate", "reference")
-_PATHS = ("model", "inputs", *_SIDES, "candidate_model", "candidate_plain", "calibration_cache")
+_PATHS = ("model", "inputs", *_SIDES, "candidate_model", "candidate_plain", "calibration_cache", "tokenizer")
 _NOT_REPEATED = ("repro", "workaround")  # they name what the run wrote
 
 
@@ -33,7 +35,7 @@ class Origin:
         repeatable = all(isinstance(given[name], str | os.PathLike) for name in _PATHS if name in given)
         runtimes = [each for each in options.files if registry.is_name(each)]
         fingerprints = {}
-        for source in (model, inputs, *options.files, *more_files):
+        for source in (model, *files_of(inputs), *options.files, *more_files):
             if isinstance(source, str | os.PathLike) and source not in runtimes:
                 with contextlib.suppress(OSError):
                     fingerprints[os.fspath(source)] = Fingerprint.of(Path(source).expanduser())
@@ -43,6 +45,10 @@ class Origin:
         def changed(name: str, value: Any) -> Any:
             if name in ("plugins", "ops"):
                 return [change(each) for each in value]
+            if name == "require":
+                return [Requirement.parse(each).with_file(change) for each in value]
+            if name == "inputs":
+                return with_files(os.fspath(value), change)
             if name not in _PATHS or (name in _SIDES and registry.is_name(value)):
                 return value
             return change(os.fspath(value))

@@ -14,7 +14,7 @@ from layerdiff.backends.capabilities import Oracle
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.report import Finding, Layer, Report
-from layerdiff.core.text import near_miss
+from layerdiff.core.text import count, listing, near_miss
 from layerdiff.core.vocabulary import Role
 from layerdiff.data.fingerprint import FileChange
 from layerdiff.data.scratch import Scratch
@@ -93,6 +93,24 @@ class Run:
     @cached_property
     def rows(self) -> dict[str, Layer]:
         return {row.tensor: row for row in self.report.layers}
+
+    @property
+    def samples(self) -> Sequence[int]:
+        """The user's numbers of those that it holds tensors for."""
+        return range(self.report.samples) if self.report.layer_samples is None else self.report.layer_samples
+
+    def position_of(self, sample: int) -> int:
+        """Where that sample lies in `inputs` and in the traces."""
+        if not 0 <= sample < self.report.samples:
+            raise InputError(
+                f"--sample is {sample}, but the run has {count(self.report.samples, 'sample')}, counted from 0."
+            )
+        if sample not in self.samples:
+            raise InputError(
+                f"--sample is {sample}, but the layers were judged only on {listing(map(str, self.samples), 8)}. "
+                "Choose one of those, or run again with --all-samples."
+            )
+        return self.samples.index(sample)
 
     def findings_at(self, node: Node) -> list[Finding]:
         return [finding for finding in self.report.findings if node.name in finding.nodes]

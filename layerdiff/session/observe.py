@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layerdiff.backends.base import Framework, Recording, Request
+from layerdiff.backends.capabilities import PrebuiltEngine
 from layerdiff.core.errors import Failure, RunFailure
 from layerdiff.core.text import near_miss
 from layerdiff.core.vocabulary import Role
@@ -40,7 +41,7 @@ class Observer:
 
     def __init__(self, session: Session, side: SideSetup) -> None:
         self.session, self.side = session, side
-        self._trace, self._plain = Trace(), side.saved_plain
+        self._trace, self._plain = Trace(), side.known_plain or side.saved_plain
         self._refused: list[str] = []
         self._pieced = False
         self._paired: Paired | None = None
@@ -102,14 +103,19 @@ class Observer:
             self._plain, self._paired = pairing.observe_module(self.session, source)
             self._trace.add(self._plain)
         elif isinstance(source, Recording):
-            store = source.tensors(model, self.session.inputs)
+            inputs, feedback = self.session.inputs, self.session.feedback
+            store = (
+                source.tensors_in_steps(model, inputs, feedback)
+                if isinstance(source, PrebuiltEngine)
+                else source.tensors(model, inputs)
+            )
             self._trace.add(store, [*model.tensors, *model.outputs] if tensors is None else tensors)
         else:
             self._observe_live(tensors)
 
     def _run(self, marks: Sequence[str], model: Model | None = None, inputs: Store | None = None) -> Store:
         session, side = self.session, self.side
-        if _lender(session) is not side:
+        if lender_in(session) is not side:
             _loan(session)
         if side.role is Role.CANDIDATE:
             request = session.next_build(marks, model, inputs)
@@ -176,7 +182,7 @@ class Observer:
         return store.extended(earlier)
 
 
-def _lender(session: Session) -> SideSetup | None:
+def lender_in(session: Session) -> SideSetup | None:
     """The side whose results the other has to take: for noise that it drew elsewhere, or for its plugins."""
     candidate, reference, stand_ins = session.candidate, session.reference, session.stand_ins
     if session.reference_lacks_operators and stand_ins.opaque(session.model):
@@ -189,7 +195,7 @@ def _lender(session: Session) -> SideSetup | None:
 
 def _loan(session: Session) -> Loan | None:
     """The lender is observed once, by whichever side needs that first."""
-    lender, loans = _lender(session), session.workspace.loans
+    lender, loans = lender_in(session), session.workspace.loans
     if lender is None:
         return None
     with session.workspace.lending:

@@ -21,7 +21,10 @@ from layerdiff.graph import files, twins
 from layerdiff.graph.float_types import computes_in_fp16
 from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
-from layerdiff.session.samples import RandomInputs, stored_samples
+from layerdiff.session.excerpts import with_reference_steps
+from layerdiff.session.numbering import Numbering
+from layerdiff.session.samples import stored_samples
+from layerdiff.session.scope import Scope
 from layerdiff.session.session import Choice, ComputedByFunction, MatchedByPlace, Session, SideSetup, Workspace
 from layerdiff.session.stand_ins import SameNoise, StandIns
 
@@ -58,12 +61,14 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
 
     workspace.progress("Loading the model")
     model = files.load(source, workspace.scratch.new("model"))
-    if samples is None and any(not spec.optional for spec in model.inputs):
-        if (candidate is None or reference is None) and not _names_an_engine(options):
-            raise InputError("Saved outputs hold no inputs. Give the ones that they were made from as --inputs.")
-        choices.append(RandomInputs(options.seed))
+    is_random = samples is None and not options.prompt and any(not spec.optional for spec in model.inputs)
+    if is_random and (candidate is None or reference is None) and not _names_an_engine(options):
+        raise InputError("Saved outputs hold no inputs. Give the ones that they were made from as --inputs.")
     workspace.progress("Reading the inputs")
-    inputs = stored_samples(model, samples, options, workspace.scratch)
+    given = stored_samples(model, samples, options, workspace.scratch, source)
+    inputs, feedback = given.store, given.feedback
+    choices += given.choices
+    scope = Scope.of(model, options, feedback)
     model = model.with_fed_initializers(inputs)
     other = _candidate_model(model, inputs, options, workspace)
 
@@ -85,7 +90,21 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
     models = [model] if other is model else [model, other]
     stand_ins = StandIns(models, options, lambda: workspace.oracle, both_live=all(side.live for side in sides))
     choices += _stand_in_choices(stand_ins, sides[0], options)
-    return Session(options, workspace, model, inputs, *sides, tuple(choices), stand_ins)
+    numbering = Numbering(len(inputs), feedback.steps if feedback else None)
+    session = Session(
+        options,
+        workspace,
+        model,
+        inputs,
+        *sides,
+        tuple(choices),
+        stand_ins,
+        scope,
+        numbering,
+        feedback,
+        given.tokenizer,
+    )
+    return with_reference_steps(session) if feedback else session
 
 
 def _stand_in_choices(stand_ins: StandIns, candidate: SideSetup, options: Options) -> Iterator[Choice]:

@@ -45,6 +45,16 @@ def observe_module(session: Session, module: Framework) -> tuple[Store, Paired]:
     return values, Paired(captures[sample], sample, pairs, tensors, exported, walk.stuck.name if walk.stuck else None)
 
 
+def module_outputs(session: Session, module: Framework) -> Store:
+    """Only the module's outputs, under their ONNX names."""
+    captures, store = module.capture(session.inputs, every_value=False)
+    exported, _ = _run_export(session.with_inputs(session.store(session.inputs.sample(0))))
+    keys = _pair_outputs(session.model, captures[0], store, exported)
+    keys = {name: key for name, key in keys.items() if all(key in capture.steps for capture in captures)}
+    named = (((name, store.get(key, each)) for name, key in keys.items()) for each in session.samples)
+    return Store.write(session.scratch.new("tensors"), named)
+
+
 def step_tolerance(session: Session) -> float:
     """How far one operator's result in the module may lie from the same one's in the model."""
     return max(_SAME_STEP, 4 * coarsest(session.reference.traits.formats | narrow_formats(session.model)).unit)

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import onnx
@@ -17,18 +18,26 @@ from layerdiff.backends.capabilities import Loader, Oracle
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
+from layerdiff.core.report import Padding
 from layerdiff.core.vocabulary import Role
+from layerdiff.data.feedback import Feed, Feedback, Greedy, Results, run_samples
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store, as_array
+from layerdiff.data.tokenizer import Tokenizer
 from layerdiff.data.trace import Trace
 from layerdiff.graph.draws import random_nodes
+from layerdiff.graph.files import weight_files
 from layerdiff.graph.measure import tensor_bytes
 from layerdiff.graph.model import Model, Node
+from layerdiff.graph.parts import shapes_needed
 from layerdiff.graph.quantizers import is_quantized
 from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.session.around import Run, RunAround
 from layerdiff.session.functions import in_own_type
-from layerdiff.session.samples import RandomInputs
+from layerdiff.session.numbering import FirstSampleOnly, LayersOnFew, Numbering
+from layerdiff.session.padding import find_padding
+from layerdiff.session.samples import SampleChoice
+from layerdiff.session.scope import Scope
 from layerdiff.session.stand_ins import SameNoise, StandIns
 
 _SHARE_OF_FREE_MEMORY = 0.7  # the sizes that are budgeted are estimates, and the machine has other work
@@ -57,7 +66,9 @@ class ComputedByFunction:
     holders: Sequence[str]  # nodes with such an operator in their bodies, which layerdiff computed whole
 
 
-Choice = select.Substitute | RandomInputs | MatchedByPlace | SameNoise | ComputedByFunction
+Choice = (
+    select.Substitute | SampleChoice | MatchedByPlace | SameNoise | ComputedByFunction | LayersOnFew | FirstSampleOnly
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,8 @@ class Workspace:
         self.builds = 0  # of the candidate
         self.loans: dict[Store, Loan] = {}  # by the inputs that they hold for; `observe.py` takes them out
         self.lending = threading.Lock()
+        self.padding: Sequence[Padding] | None = None
+        self.probing = threading.Lock()
         self._options, self._stack = options, stack
         self._oracle: Oracle | None = None
         self._lock = threading.Lock()
@@ -111,6 +124,7 @@ class SideSetup:
     model: Model
     saved_plain: Store | None = None  # outputs of the unmarked model that came in a file of their own
     misleading: Sequence[str] = ()  # names in a recording that mean other tensors than in the session's model
+    known_plain: Store | None = None  # its unmarked outputs on the session's inputs, if it has been run on them
 
     @property
     def traits(self) -> Traits:
@@ -146,13 +160,24 @@ class Session:
     reference: SideSetup
     choices: Sequence[Choice]  # that were made for the user
     stand_ins: StandIns
+    scope: Scope
+    numbering: Numbering
+    feedback: Feedback | None = None  # the inputs then hold the reference's state, which the candidate replaces
+    tokenizer: Tokenizer | None = None
+    greedy: Greedy | None = None  # how the reference chose the tokens in the inputs
     budget: int | None = None  # the count of builds at which `BudgetSpent` is raised
 
     def with_inputs(self, inputs: Store) -> "Session":
-        return dataclasses.replace(self, inputs=inputs)
+        candidate, reference = (
+            dataclasses.replace(side, known_plain=None) for side in (self.candidate, self.reference)
+        )
+        return dataclasses.replace(self, inputs=inputs, candidate=candidate, reference=reference)
 
     def with_candidate_model(self, model: Model) -> "Session":
-        return dataclasses.replace(self, candidate=dataclasses.replace(self.candidate, model=model))
+        return dataclasses.replace(self, candidate=dataclasses.replace(self.candidate, model=model, known_plain=None))
+
+    def with_choice(self, choice: Choice) -> "Session":
+        return dataclasses.replace(self, choices=(*self.choices, choice))
 
     def with_budget(self, budget: int | None) -> "Session":
         return dataclasses.replace(self, budget=budget)
@@ -173,6 +198,13 @@ class Session:
     def samples(self) -> range:
         return range(len(self.inputs))
 
+    @property
+    def implied_files(self) -> list[Path]:
+        """The user's files that are read though no option may name them: weights, and a tokenizer beside the model."""
+        found = [file for model in (self.model, self.candidate.model) for file in weight_files(model)]
+        found += [self.tokenizer.file] if self.tokenizer else []
+        return [file for file in found if self.scratch.path not in file.parents]
+
     @cached_property
     def sizes(self) -> Mapping[str, int]:
         """Bytes of each tensor, as estimated for the largest sample."""
@@ -186,6 +218,29 @@ class Session:
         other = self.candidate.model
         return other is not self.model and is_quantized(other) and not is_quantized(self.model)
 
+    def live(self, model: Model) -> Collection[int]:
+        """The indices of the nodes that an output which counts depends on, in the model of either side."""
+        return {node.index for node in model.behind(self.scope.outputs)} if self.options.only else model.live
+
+    @property
+    def padding(self) -> Sequence[Padding]:
+        """It is a matter of the model, so what the first session to ask has found holds for those derived from it."""
+        with self.workspace.probing:
+            if self.workspace.padding is None:
+                self.workspace.padding = find_padding(
+                    self.inputs, lambda feeds: self.experiment(self.model, self.store(*feeds))
+                )
+            return self.workspace.padding
+
+    @cached_property
+    def pieces(self) -> Store | None:
+        """The tensors whose shapes say where the results' parts lie. It costs a run, so ask only as a last resort."""
+        needed = [each for name in self.scope.results for each in shapes_needed(self.model, name)]
+        try:
+            return self.experiment(self.model, self.inputs, [name for name in needed if name in self.model.producer])
+        except RunFailure:
+            return None
+
     def next_build(
         self, marks: Sequence[str] = (), model: Model | None = None, inputs: Store | None = None, *, fresh: bool = False
     ) -> Request:
@@ -193,7 +248,8 @@ class Session:
         if self.budget is not None and self.builds >= self.budget:
             raise BudgetSpent
         self.workspace.builds += 1
-        return Request(model or self.candidate.model, inputs or self.inputs, marks, fresh)
+        feedback = self.feedback if inputs is None else None
+        return Request(model or self.candidate.model, inputs or self.inputs, marks, fresh, feedback=feedback)
 
     def build(
         self, marks: Sequence[str] = (), model: Model | None = None, inputs: Store | None = None, *, fresh: bool = False
@@ -219,9 +275,18 @@ class Session:
 
         computed = stand_ins.computed(model) if self.needs_functions(runtime) else []
         skipped = self._skipped(runtime, model, lent) if lent is not None else []
+        if request.feedback and (computed or not runtime.carries_state):
+            return self._step_by_step(runtime, request, run)
         if not computed and not skipped:
             return run_fixed(request)
         return RunAround(request, run_fixed, self.scratch, computed, self._compute, skipped, lent).result()
+
+    def _step_by_step(self, runtime: Runtime, request: Request, run: Run | None) -> Store:
+        def infer(feed: Feed) -> Results:
+            one = dataclasses.replace(request, inputs=self.store(feed), feedback=None)
+            return self.run_on(runtime, one, run).sample(0).items()
+
+        return run_samples(infer, request.inputs, self.scratch.new("tensors"), request.feedback)
 
     def _compute(self, model: Model, node: Node, operands: Mapping[str, Any]) -> list[Any]:
         """By its function or, if that is needed in its body, node by node."""

@@ -1,11 +1,11 @@
 """The screen of `run` and `bisect`."""
 
-import math
-
-from layerdiff.core.report import Difference, Layer, Report, Tolerance
+from layerdiff.core.report import Layer, Report
 from layerdiff.core.text import command, count, dims, figure, percent, plural
 from layerdiff.core.vocabulary import Cause
-from layerdiff.views.screen import Screen, shortened, sparkline
+from layerdiff.views import generation, outputs
+from layerdiff.views.outputs import max_abs
+from layerdiff.views.screen import Screen, error_curve, shortened
 
 _ROWS = 8  # in a table, so that a report fits one screen
 _QUANTIZERS = 8
@@ -13,7 +13,7 @@ _QUANTIZERS = 8
 
 def show(screen: Screen, report: Report, everything: bool = False) -> None:
     screen.paragraph(
-        f"{report.model} · {count(report.samples, 'sample')} · {report.candidate.title}  vs  {report.reference.title}"
+        f"{report.model} · {outputs.size_of(report)} · {report.candidate.title}  vs  {report.reference.title}"
     )
     for sentence in report.setup:
         screen.paragraph(sentence)
@@ -28,7 +28,9 @@ def show(screen: Screen, report: Report, everything: bool = False) -> None:
     if report.quantizers:
         _quantizers(screen, report, everything)
     if report.outputs:
-        _outputs(screen, report, everything)
+        outputs.show(screen, report, everything)
+    if report.generation:
+        generation.show(screen, report.generation)
     if report.reproducer:
         files = report.reproducer
         what = "A reproducer" if files.verified else "An extract, not seen to fail on its own,"
@@ -36,14 +38,6 @@ def show(screen: Screen, report: Report, everything: bool = False) -> None:
         screen.line(f"  {command('cd', files.path)} && {files.command}")
         screen.line()
     screen.answer(report, everything)
-
-
-def flags(tolerance: Tolerance | None) -> str:
-    return "-" if tolerance is None else f"--atol {tolerance.atol:g} --rtol {tolerance.rtol:g}"
-
-
-def max_abs(row: Difference) -> str:
-    return "shape" if row.reference_shape is not None else figure(row.max_abs)
 
 
 def arithmetic(row: Layer) -> str:
@@ -114,15 +108,8 @@ def _layers(screen: Screen, report: Report, everything: bool) -> None:
 
 
 def _by_depth(layers: list[Layer], width: int = 32) -> str:
-    """Each bar is the median total error of a run of layers, on a log scale."""
     errors = [row.rel_l2 if row.rel_l2 <= 1 else 1.0 for row in layers if row.rel_l2 is not None and row.rel_l2 != 0]
-    bars = min(width, len(errors))
-    runs = [sorted(errors[bar * len(errors) // bars : (bar + 1) * len(errors) // bars]) for bar in range(bars)]
-    logs = [math.log10(run[len(run) // 2]) for run in runs]
-    if not logs:
-        return "none"
-    low, high = min(*logs, max(logs) - 1), max(logs)
-    return f"{sparkline((each - low) / (high - low) for each in logs)} to {figure(10**high)}"
+    return error_curve(errors, width)
 
 
 def _quantizers(screen: Screen, report: Report, everything: bool) -> None:
@@ -145,41 +132,4 @@ def _quantizers(screen: Screen, report: Report, everything: bool) -> None:
     screen.table(["  quantized tensor", "kind", "type", "SNR dB", "clipped", "range", "cost"], rows)
     if len(shown) < len(report.quantizers):
         screen.line(f"  … {len(report.quantizers) - len(shown)} more (--all)", "dim")
-    screen.line()
-
-
-def _outputs(screen: Screen, report: Report, everything: bool) -> None:
-    ordered = (
-        report.outputs
-        if everything or len(report.outputs) <= _ROWS
-        else sorted(report.outputs, key=lambda row: -(row.rel_l2 or 0))[:_ROWS]
-    )
-    suggested = next((row.suggested for row in ordered if row.suggested), None)
-    columns = 4 if suggested else 3
-    rows = [
-        ([f"  {row.name}", max_abs(row), figure(row.rel_l2), flags(row.suggested)][:columns], "") for row in ordered
-    ]
-    screen.table(["  output", "max abs", "rel L2", "suggested"][:columns], rows)
-    if len(ordered) < len(report.outputs):
-        screen.line(f"  … {len(report.outputs) - len(ordered)} more (--all)", "dim")
-    for row in ordered:
-        facts = [f"top-1 agrees in {percent(row.top1_agreement)}"] if row.top1_agreement is not None else []
-        facts += [f"lowest cosine {row.lowest_cosine:.6f}"] if row.lowest_cosine is not None else []
-        facts += [f"{number:,} new {what}" for number, what in ((row.new_nan, "NaN"), (row.new_inf, "Inf")) if number]
-        if facts:
-            screen.paragraph(f"{row.name}: {', '.join(facts)}", indent=2)
-    if suggested:
-        screen.paragraph(
-            "For Polygraphy, with a margin of at least 4. NumPy adds the two, which is looser: "
-            f"`np.allclose(candidate, reference, atol={suggested.atol:g}, rtol={suggested.rtol:g})`",
-            indent=2,
-        )
-    if report.emulated:
-        costs = ", ".join(f"{figure(cost)} in {name.upper()}" for name, cost in report.emulated.items())
-        screen.paragraph(f"Rounding to nearest, emulated on the CPU, costs {costs}.", indent=2)
-    if report.stages:
-        screen.paragraph(
-            "Lost in each stage: " + ", ".join(f"{name} {figure(cost)}" for name, cost in report.stages.items()) + ".",
-            indent=2,
-        )
     screen.line()

@@ -1,15 +1,16 @@
 """The screen of `fix`."""
 
 from layerdiff.core.answers import FixReport
-from layerdiff.core.text import count, figure
+from layerdiff.core.text import count, figure, samples_or_steps
 from layerdiff.core.vocabulary import Precision
+from layerdiff.views import outputs
 from layerdiff.views.screen import Screen
 
 _ROWS = 12
 
 
 def show(screen: Screen, report: FixReport, everything: bool) -> None:
-    screen.paragraph(f"{report.model} · {count(report.samples, 'sample')} · {report.candidate.title}")
+    screen.paragraph(f"{report.model} · {samples_or_steps(report.samples, report.steps)} · {report.candidate.title}")
     for sentence in report.setup:
         screen.paragraph(sentence)
     screen.line()
@@ -23,12 +24,16 @@ def show(screen: Screen, report: FixReport, everything: bool) -> None:
         screen.line()
     errors = f"{figure(report.error_before)} all in {report.precision.upper()}, {figure(report.error_after)} after"
     if report.held_back:
-        errors += f", {figure(report.error_held_back)} on {count(report.held_back, 'held-back sample')}"
+        held_back = count(report.held_back, "held-back step" if report.steps else "held-back sample")
+        errors += f", {figure(report.error_held_back)} on {held_back}"
     screen.paragraph(errors, "  error", "dim", indent=11)
+    if report.worst and report.worst.error and (report.samples > 1 or report.worst.part):
+        screen.paragraph(outputs.worst_of(report.worst, report.samples, report.steps), "  worst", "dim", indent=11)
     if report.latency_ms:
         times = ", ".join(f"{time:.3g} ms {name.replace('fixed', 'after')}" for name, time in report.latency_ms.items())
         screen.paragraph(times, "  latency", "dim", indent=11)
     screen.paragraph(str(report.builds), "  builds", "dim", indent=11)
+    outputs.requirements(screen, report.metrics, bool(report.steps))
     screen.line()
     if report.flags and (everything or len(report.kept) <= _ROWS):
         screen.line("  TensorRT 8.6 and 10 can pin the same nodes in the original model:", "dim")

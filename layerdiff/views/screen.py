@@ -1,5 +1,6 @@
 """The pieces that every terminal view is built from. Text from a model is never read as markup."""
 
+import math
 import re
 import sys
 import textwrap
@@ -11,11 +12,13 @@ from rich.table import Table
 from rich.text import Text
 
 from layerdiff.core.report import Answer, Finding
-from layerdiff.core.text import printable
+from layerdiff.core.text import figure, printable
 
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold red", 4: "bold yellow"}  # by exit code
 _BLOCKS = "▁▂▃▄▅▆▇█"
-_ASCII = str.maketrans({"▶": ">", "·": "|", "…": "~", "✗": "x", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))})
+_ASCII = str.maketrans(
+    {"▶": ">", "·": "|", "…": "~", "✗": "x", "✓": "+", "±": "+-", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))}
+)
 _GLUE = "\ue000"  # stands for a space that a line must not break at
 _MOST_FINDINGS = 5
 _MOST_NOTES = 8
@@ -107,6 +110,17 @@ def shortened(name: str, width: int) -> str:
 def sparkline(levels: Iterable[float]) -> str:
     """Levels from 0 to 1."""
     return "".join(_BLOCKS[min(int(max(level, 0) * len(_BLOCKS)), len(_BLOCKS) - 1)] for level in levels)
+
+
+def error_curve(errors: Sequence[float], width: int) -> str:
+    """Each bar is the median of a run of these errors, on a log scale. None of them may be zero."""
+    bars = min(width, len(errors))
+    runs = [sorted(errors[bar * len(errors) // bars : (bar + 1) * len(errors) // bars]) for bar in range(bars)]
+    logs = [math.log10(run[len(run) // 2]) for run in runs]
+    if not logs:
+        return "none"
+    low, high = min(*logs, max(logs) - 1), max(logs)
+    return f"{sparkline((each - low) / (high - low) for each in logs)} to {figure(10**high)}"
 
 
 def errors() -> Screen:

@@ -1,10 +1,11 @@
 """Rounding that grew, and near-ties."""
 
-from layerdiff.core.text import count, figure, quoted
+from layerdiff.core.text import capitalized, count, figure, quoted
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 from layerdiff.diagnosis.rules.amplified import AmplifiedRounding
 from layerdiff.diagnosis.rules.near_ties import NearTies, RowsReordered
-from layerdiff.wording.phrases import joined, limit_of
+from layerdiff.wording.metrics import outcome_of
+from layerdiff.wording.phrases import in_sample, joined, limit_of, output_or_part
 from layerdiff.wording.say import Words, explain, say
 
 
@@ -14,17 +15,25 @@ def _amplified(finding: AmplifiedRounding) -> Words:
 
 
 def _excess(finding: AmplifiedRounding) -> str:
-    output, error = finding.output, figure(finding.error)
+    excess, numbering = finding.excess, finding.numbering
+    subject, error = output_or_part(finding.output, excess.part), figure(excess.error)
+    cause = "by rounding alone" if finding.node_by_node else "and rounding can cost that much"
+    if excess.unmet:
+        failure = outcome_of(excess.unmet, bool(numbering.steps))
+        return f"{failure}. {capitalized(subject)} is off by {error}{in_sample(excess, numbering)}, {cause}."
     if finding.limit.tolerance is not None:
         atol, rtol = finding.limit.tolerance
-        return f'"{output}" is outside --atol {atol:g} --rtol {rtol:g}, by rounding alone: its error is {error}.'
-    where = f" in sample {finding.sample}" if finding.samples > 1 else ""
+        return (
+            f'"{finding.output}" is outside --atol {atol:g} --rtol {rtol:g}, by rounding alone: its error is {error}.'
+        )
     beside = "Beside what is allowed, " if finding.beside_allowed else ""
-    cause = "by rounding alone" if finding.node_by_node else "and rounding can cost that much"
-    return f'{beside}"{output}" is off by {error}{where}, past {limit_of(finding.limit)}, {cause}.'
+    where = in_sample(excess, numbering)
+    return capitalized(f"{beside}{subject} is off by {error}{where}, past {limit_of(finding.limit)}, {cause}.")
 
 
 def _place(finding: AmplifiedRounding) -> str | None:
+    if finding.step_alone is not None:
+        return f"It adds up over the steps: from the same state, one step errs by only {figure(finding.step_alone)}."
     if magnifier := finding.magnifier:
         start = figure(magnifier.incoming) if magnifier.incoming else "the rounding of its operands"
         return f"{magnifier.node} magnifies it, from {start} to {figure(magnifier.total)}."

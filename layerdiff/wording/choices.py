@@ -1,10 +1,15 @@
 """The choices that were made for the user."""
 
+from collections.abc import Iterable
+
 from layerdiff.backends.select import Lack, Substitute
 from layerdiff.core.text import count, listing, quoted
-from layerdiff.session.samples import RandomInputs
+from layerdiff.session.numbering import FirstSampleOnly, LayersOnFew
+from layerdiff.session.samples import MadeInputs, RandomInputs, StepsAndSamples
 from layerdiff.session.session import ComputedByFunction, MatchedByPlace
 from layerdiff.session.stand_ins import SameNoise
+from layerdiff.wording import loaders  # noqa: F401  (registers its sentences)
+from layerdiff.wording.phrases import named_samples
 from layerdiff.wording.say import say
 
 _LACKS = {
@@ -12,6 +17,10 @@ _LACKS = {
     Lack.NO_GPU: "There is no NVIDIA GPU",
     Lack.BROKEN: "TensorRT cannot be imported",
 }
+
+
+def sentences_for(choices: Iterable[object]) -> list[str]:
+    return [say(choice) for choice in choices]
 
 
 @say.register
@@ -55,5 +64,36 @@ def _computed_by_function(fact: ComputedByFunction) -> str:
 
 
 @say.register
-def random_inputs(fact: RandomInputs) -> str:
+def _random_inputs(fact: RandomInputs) -> str:
     return f"The inputs are random (seed {fact.seed}). Real ones often err more: give them as --inputs."
+
+
+@say.register
+def _made_inputs(fact: MadeInputs) -> str:
+    if not fact.is_cache:
+        return f"The state {quoted(fact.state)} starts at zero, or at its default."
+    cache = [f"an empty cache of {count(len(fact.state), 'input')}"] if fact.state else []
+    return f"Made to go with the tokens: {listing([*cache, *fact.others], 6)}."
+
+
+@say.register
+def _steps_and_samples(fact: StepsAndSamples) -> str:
+    if fact.samples > fact.steps:
+        return f"Of a stream's {count(fact.samples, 'sample')}, only the first {fact.steps} are used."
+    return f"A stream has {count(fact.samples, 'sample')}, repeated to fill {count(fact.steps, 'step')}."
+
+
+@say.register
+def _layers_on_few(fact: LayersOnFew) -> str:
+    numbering = fact.numbering
+    chosen = named_samples(numbering.chosen or (), numbering)
+    if numbering.steps:
+        return (
+            f"Each side carries its own state. Layers are judged on the first and the worst: {chosen} (--all-samples)."
+        )
+    return f"Outputs are compared on all samples, and layers on the worst and a typical one: {chosen} (--all-samples)."
+
+
+@say.register
+def _first_sample_only(fact: FirstSampleOnly) -> str:
+    return f"Only the first sample was looked into, since the run on all of them failed: {fact.words}"

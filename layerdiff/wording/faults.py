@@ -92,7 +92,8 @@ def _size(deviation: Deviation) -> str:
 
 @say.register
 def _dead(fact: DeadFault) -> str:
-    return f"{fact.node} computes a wrong result, but no output depends on it."
+    reach = "it reaches only outputs that --only leaves out" if fact.left_out else "no output depends on it"
+    return f"{fact.node} computes a wrong result, but {reach}."
 
 
 @say.register

@@ -10,6 +10,7 @@ from layerdiff.diagnosis.fix import floats
 from layerdiff.diagnosis.fix.integers import CostsTooMuch
 from layerdiff.diagnosis.fix.trials import KeptPart
 from layerdiff.judge.judgement import Event
+from layerdiff.wording.metrics import failures_among
 from layerdiff.wording.phrases import limit_of
 from layerdiff.wording.say import say
 
@@ -74,6 +75,11 @@ def none_found(report: FixReport, limit: Limit, *, stopped: bool) -> str:
     else:
         best = f"{count(len(report.kept), 'node')} in FP32"
     tried = " that was tried" if stopped else ""
+    if failures := failures_among(report.metrics):
+        return (
+            f"No mix with {report.precision.upper()}{tried} meets the requirements. In the best, with {best}, "
+            f"{failures}. Nothing was written."
+        )
     return (
         f"No mix with {report.precision.upper()}{tried} meets {limit_of(limit)}. The best "
         f"reached {figure(report.error_after)}, with {best}. Nothing was written."
@@ -81,9 +87,10 @@ def none_found(report: FixReport, limit: Limit, *, stopped: bool) -> str:
 
 
 def fixed(report: FixReport) -> str:
+    required = "Every requirement holds, and its" if report.metrics else "Its"
     return (
         f"{report.output} {_what_it_holds(report)}. "
-        f"Its error is {figure(report.error_after)}, verified by {report.candidate.title}."
+        f"{required} error is {figure(report.error_after)}, verified by {report.candidate.title}."
     )
 
 

@@ -1,18 +1,18 @@
 """What the ledger leaves over, and what else is to be said of the outputs."""
 
-from layerdiff.core.text import count, figure, listing, quoted
+from layerdiff.core.text import capitalized, count, figure, listing, quoted
 from layerdiff.diagnosis.rules.allowed import AllowedUnweighed
 from layerdiff.diagnosis.rules.leftover import CostlyLeftover, Leftover
 from layerdiff.diagnosis.rules.non_finite import BrokenOnBothSides
 from layerdiff.diagnosis.rules.truncation import TruncationAddsUp
 from layerdiff.diagnosis.rules.widened import WithRealRounding
-from layerdiff.wording.phrases import OR_OTHER_INPUTS, joined
+from layerdiff.wording.phrases import OR_OTHER_INPUTS, joined, output_or_part
 from layerdiff.wording.say import Words, explain, say
 
 
 @say.register
 def _leftover(fact: Leftover) -> str:
-    subject = f'The part "{fact.part}" of "{fact.output}"' if fact.part else f'"{fact.output}"'
+    subject = capitalized(output_or_part(fact.output, fact.part))
     return (
         f"{subject} is off by {figure(fact.error)}, where an honest run in this arithmetic costs "
         f"{figure(fact.honest)}. No node that was seen accounts for the rest."

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from layerdiff.core.text import count, dims, figure, percent, quoted
-from layerdiff.diagnosis.facts import Impact, Limit
+from layerdiff.core.text import count, dims, figure, percent, quoted, sample_names
+from layerdiff.diagnosis.facts import Excess, Impact, Limit
 from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Reason, Why
+from layerdiff.session.numbering import Numbering
 
 _ALL = 0.9  # a share above this is the whole error, as nearly as injecting it can tell
 OR_OTHER_INPUTS = "Other inputs would look the same, so check that the outputs were made from these."
@@ -68,3 +69,16 @@ def cost(impact: Impact | None) -> str:
 
 def limit_of(limit: Limit) -> str:
     return "the given tolerance" if limit.tolerance else f"--max-error {limit.max_error:g}"
+
+
+def named_samples(numbers: Sequence[int], numbering: Numbering) -> str:
+    return sample_names(numbers, numbering.total, numbering.steps)
+
+
+def in_sample(excess: Excess, numbering: Numbering) -> str:
+    """Follows a figure. It is empty if there is one sample only."""
+    return f" in {named_samples([excess.number], numbering)}" if numbering.total > 1 else ""
+
+
+def output_or_part(output: str, part: str | None) -> str:
+    return f'the part "{part}" of "{output}"' if part else f'"{output}"'

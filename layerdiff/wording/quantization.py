@@ -2,7 +2,8 @@
 
 from layerdiff.core.text import count, figure, percent, quoted
 from layerdiff.diagnosis.rules import quantization as facts
-from layerdiff.wording.phrases import limit_of
+from layerdiff.wording.metrics import outcome_of
+from layerdiff.wording.phrases import in_sample, limit_of
 from layerdiff.wording.say import Words, explain, say
 
 
@@ -10,7 +11,7 @@ from layerdiff.wording.say import Words, explain, say
 def _costly(finding: facts.CostlyQuantizer) -> Words:
     top = finding.top
     message = (
-        f"Quantization costs the outputs {figure(finding.error)}, past {limit_of(finding.limit)}. "
+        f"{_what_it_costs(finding)} "
         f'The {top.kind} "{top.tensor}", quantized at "{top.node}", costs most: '
         f"{figure(top.cost or 0.0)} by itself, at {top.snr_db:.0f} dB."
     )
@@ -26,6 +27,14 @@ def _costly(finding: facts.CostlyQuantizer) -> Words:
     return Words(message, advice)
 
 
+def _what_it_costs(finding: facts.CostlyQuantizer) -> str:
+    excess, numbering = finding.excess, finding.numbering
+    lead = f"Quantization costs the outputs {figure(excess.error)}{in_sample(excess, numbering)}"
+    if excess.unmet:
+        return f"{lead}, and {outcome_of(excess.unmet, bool(numbering.steps))}."
+    return f"{lead}, past {limit_of(finding.limit)}."
+
+
 @say.register
 def _failed(fact: facts.WeighingFailed) -> str:
     return f"The quantizers could not be weighed: {fact.words}"
@@ -33,7 +42,8 @@ def _failed(fact: facts.WeighingFailed) -> str:
 
 @say.register
 def _few_samples(fact: facts.WeighedOnFewSamples) -> str:
-    return f"The quantizers were weighed on the first {fact.samples} samples."
+    samples = count(fact.samples, "step" if fact.are_steps else "sample")
+    return f"The quantizers were weighed on {samples}, half of them the worst."
 
 
 @say.register

@@ -1,8 +1,11 @@
 """A diagnosis as a report."""
 
-from layerdiff.core.report import Finding, Report, Tolerance
+import dataclasses
+
+from layerdiff.core.report import Finding, Layer, Report, Tolerance
 from layerdiff.diagnosis.facts import Diagnosis, FindingFact
 from layerdiff.diagnosis.rules.hidden import HiddenFault
+from layerdiff.session.numbering import Numbering
 from layerdiff.session.session import Session
 
 # Importing these registers their sentences.
@@ -16,6 +19,7 @@ from layerdiff.wording import (  # noqa: F401
     faults,
     hidden,
     inputs,
+    metrics,
     outputs,
     precision,
     quantization,
@@ -52,27 +56,45 @@ def finding_of(fact: FindingFact) -> Finding:
 
 
 def choices_of(session: Session) -> list[str]:
-    return [say(choice) for choice in session.choices]
+    return choices.sentences_for(session.choices)
+
+
+def _numbered_finding(fact: FindingFact, numbering: Numbering) -> Finding:
+    return dataclasses.replace(finding_of(fact), sample=numbering.number_of(fact.sample))
+
+
+def _numbered_layer(row: Layer, numbering: Numbering) -> Layer:
+    if row.worst is None or numbering.chosen is None:
+        return row
+    return dataclasses.replace(row, worst=dataclasses.replace(row.worst, sample=numbering.number_of(row.worst.sample)))
 
 
 def report_of(command: str, session: Session, diagnosis: Diagnosis) -> Report:
-    options, stages = session.options, diagnosis.stages
+    """Its samples have the user's numbers, also where the session holds only a few."""
+    options, stages, numbering = session.options, diagnosis.stages, session.numbering
     return Report(
         command=command,
         model=session.model.label,
         verdict=diagnosis.verdict,
         summary=say(diagnosis.summary),
-        findings=[finding_of(each) for each in diagnosis.findings],
+        findings=[_numbered_finding(each, numbering) for each in diagnosis.findings],
         notes=[say(each) for each in diagnosis.notes],
         candidate=session.candidate.traits.side,
         reference=session.reference.traits.side,
-        samples=len(session.inputs),
+        samples=numbering.total,
         tolerance=Tolerance(*options.tolerance),
         max_error=None if options.tolerance_given else options.max_error,
         setup=choices_of(session),
         first_divergence=diagnosis.first_divergence,
         outputs=list(diagnosis.outputs),
-        allowed=[finding_of(each) for each in diagnosis.allowed],
+        worst=diagnosis.worst,
+        past_limit=list(diagnosis.past_limit),
+        metrics=list(diagnosis.metrics),
+        other_metrics=list(diagnosis.other_metrics),
+        generation=diagnosis.generation,
+        padding=list(session.workspace.padding or ()),
+        layer_samples=None if numbering.chosen is None else list(numbering.chosen),
+        allowed=[_numbered_finding(each, numbering) for each in diagnosis.allowed],
         unjudged=list(diagnosis.unjudged),
         unverified=list(diagnosis.unverified),
         unobserved=list(diagnosis.unobserved),
@@ -82,6 +104,6 @@ def report_of(command: str, session: Session, diagnosis: Diagnosis) -> Report:
         quantizers=list(diagnosis.quantizers),
         steps=[say(each) for each in diagnosis.steps],
         builds=session.builds,
-        inside=list(diagnosis.inside),
-        layers=list(diagnosis.layers),
+        inside=[_numbered_layer(row, numbering) for row in diagnosis.inside],
+        layers=[_numbered_layer(row, numbering) for row in diagnosis.layers],
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from layerdiff.core.text import capitalized, count, figure, listing, quoted
 from layerdiff.core.vocabulary import Precision, Role
 from layerdiff.diagnosis.rules import summary
+from layerdiff.wording.metrics import failures_among
 from layerdiff.wording.phrases import joined
 from layerdiff.wording.say import say
 
@@ -26,6 +27,11 @@ def _only_amplified(fact: summary.OnlyAmplified) -> str:
 @say.register
 def _outside(fact: summary.OutsideTolerance) -> str:
     return f"{quoted(fact.outputs)} is outside the given tolerance. No further cause could be named."
+
+
+@say.register
+def _unmet(fact: summary.Unmet) -> str:
+    return f"{failures_among(fact.metrics)}. No further cause could be named."
 
 
 @say.register

@@ -8,9 +8,14 @@ import pytest
 from safetensors.numpy import save
 
 from layerdiff import InputError
+from layerdiff.backends.recording.files import SavedOutputs
+from layerdiff.core.vocabulary import Role
 from layerdiff.data.outputs import read_outputs
+from layerdiff.data.scratch import Scratch
 from layerdiff.data.spec import Spec
+from layerdiff.graph.files import load
 from tests.data.test_inputs import IDS, ONE, TWO, X, packed, read, written
+from tests.support import small
 
 RAW, NPY, NARROW = X.tobytes(), packed(np.save, X), np.int32(IDS).tobytes()
 BOTH = [*ONE, Spec("i:0", IDS.dtype, (1, None))]
@@ -63,6 +68,7 @@ def test_a_table(content):
         ({"a.csv": "0,1\n1.5,2"}, FLAT, "pandas"),
         ({"a.csv": "1.234;2"}, FLAT, "thousands"),
         ({"a.csv": "N/A,2\n3,4"}, FLAT, "line 1, column 1"),
+        ({"a.csv": "a,b\n,2"}, FLAT, "column 1 is empty"),
         ({"a.csv": "1,2"}, ONE, "NxF"),
         ({"a.png": "1"}, FLAT, "No input is shaped"),
     ],
@@ -101,3 +107,12 @@ def test_saved_outputs_without_a_name():
 def test_saved_outputs_in_bf16():
     y = X.astype(ml_dtypes.bfloat16)
     np.testing.assert_array_equal(outputs({"d/a.safetensors": save({"y": y})})["y"], y, strict=True)
+
+
+def test_chosen_samples_of_saved_outputs():
+    model = load(small()[0])
+    folder = written({f"d/{i}.npz": packed(np.savez, X + i) for i in range(3)})
+    whole = SavedOutputs(Path(folder), model, Scratch(Path()), Role.CANDIDATE, None)
+    for side, wanted in ((whole.for_samples([2, 0]), [2, 0]), (whole, [0, 1, 2])):
+        store = side.tensors(model, wanted)
+        assert [store.get(model.outputs[0], i).min() for i in range(len(store))] == wanted

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from layerdiff.core.hardware import fast_precisions
-from layerdiff.numerics import task
 from layerdiff.numerics.formats import BF16, FP16, FP32, TF32, round_to, storage
+from layerdiff.numerics.order import in_order_of
 from layerdiff.numerics.quantize import grid_step
-from layerdiff.numerics.stats import Tally
+from layerdiff.numerics.stats import Tally, distance
 from layerdiff.numerics.tolerance import suggest
 from layerdiff.wording.places import whereabouts
 
@@ -71,7 +71,8 @@ def test_where_an_error_lies():
 
 def test_rows_in_another_order_are_the_same_rows():
     rows = NOISE[0, 0]
-    assert task.reordered(rows[::-1], rows, 0.01) and not task.reordered(rows[:, ::-1], rows, 0.01)
+    assert np.array_equal(in_order_of(rows[::-1], rows), rows)
+    assert distance(in_order_of(rows[:, ::-1], rows), rows) > 0.5
 
 
 def test_an_int8_grid_is_recognised():

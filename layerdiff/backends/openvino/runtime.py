@@ -30,6 +30,7 @@ class OpenVINO(Runtime):
     label = "OpenVINO"
     reference_precision = Precision.FP32
     picks_own_formats = True
+    carries_state = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -79,6 +80,7 @@ class OpenVINO(Runtime):
             hint=self._hint,
             inputs=request.inputs.folder,
             target=target,
+            feedback=request.feedback,
         )
         return Store.open(target)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from layerdiff.data.feedback import Feedback, run_samples
 from layerdiff.data.store import Store, dtype_named
 
 # Importing OpenVINO imports its model converter, which reports each import to its makers. Neither is needed here.
@@ -78,8 +79,16 @@ def _infer(compiled: Any, request: Any, sample: Mapping[str, Any], outputs: Sequ
         yield name, _from_tensor(port, request.get_output_tensor(index))
 
 
-def run(model: bytes, folder: str, outputs: Sequence[str], hint: str | None, inputs: Path, target: Path) -> None:
+def run(
+    model: bytes,
+    folder: str,
+    outputs: Sequence[str],
+    hint: str | None,
+    inputs: Path,
+    target: Path,
+    feedback: Feedback | None,
+) -> None:
     """`outputs` names the model's outputs in their order."""
     compiled, samples = _compile(model, folder, hint), Store.open(inputs)
     request = compiled.create_infer_request()
-    Store.write(target, (_infer(compiled, request, samples.sample(each), outputs) for each in range(len(samples))))
+    run_samples(lambda feed: _infer(compiled, request, feed, outputs), samples, target, feedback)

@@ -36,6 +36,7 @@ class OnnxRuntime(Loader, Runtime):
     label = "ONNX Runtime"
     providers: ClassVar[Sequence[str]] = ("CPU",)
     level: ClassVar[str] = LEVELS[-1]
+    carries_state = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -90,7 +91,8 @@ class OnnxRuntime(Loader, Runtime):
     def _run(self, request: Request, optimization: Optimization, *, exact_integers: bool = False) -> Store:
         session = self._session(request.model, request.marks, optimization)
         target = self.settings.scratch.new("tensors")
-        self._worker.call("run", inputs=request.inputs.folder, target=target, exact_integers=exact_integers, **session)
+        session |= {"exact_integers": exact_integers}
+        self._worker.call("run", inputs=request.inputs.folder, target=target, feedback=request.feedback, **session)
         return Store.open(target)
 
     def run(self, request: Request) -> Store:

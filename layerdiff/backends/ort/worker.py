@@ -14,12 +14,14 @@ import onnxruntime as ort
 from polygraphy.backend.onnxrt import OnnxrtRunner
 
 from layerdiff.core.errors import InputError, Unavailable
+from layerdiff.data.feedback import Feed, Feedback, run_samples
 from layerdiff.data.store import Store, dtype_named
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
 
 Providers = Sequence[tuple[str, dict[str, str]]]
 _CPU: Providers = (("CPUExecutionProvider", {}),)
+_FLOATS = {"tensor(float16)": np.float16, "tensor(float)": np.float32}
 # The types that NumPy lacks: ONNX Runtime's name, then ours, ONNX's number and the bits of one element.
 _EXOTIC = {
     "tensor(bfloat16)": ("bfloat16", 16, 16),
@@ -133,15 +135,18 @@ def _infer(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
         return runner.infer(feeds, check_inputs=False)
 
 
-def run(inputs: Path, target: Path, **settings: Any) -> None:
-    session, samples = _session(**settings), Store.open(inputs)
+def run(inputs: Path, target: Path, feedback: Feedback | None, **settings: Any) -> None:
+    session = _session(**settings)
+    # A candidate's model that was converted with its inputs takes them in its own float type.
+    floats = {node.name: _FLOATS[node.type] for node in session.get_inputs() if node.type in _FLOATS}
 
-    def results(sample: int) -> Iterator[tuple[str, Any]]:
-        outputs = _infer(session, samples.sample(sample))
+    def results(feed: Feed) -> Iterator[tuple[str, Any]]:
+        retyped = {name: feed[name].astype(kind, copy=False) for name, kind in floats.items() if name in feed}
+        outputs = _infer(session, {**feed, **retyped})
         while outputs:
             yield outputs.popitem()
 
-    Store.write(target, map(results, range(len(samples))))
+    run_samples(results, Store.open(inputs), target, feedback)
 
 
 def load(**settings: Any) -> None:

@@ -59,9 +59,9 @@ class PyTorch(Framework, LoopWatcher):
         side = Side("pytorch", title, facts["version"], facts["device"])
         return Traits(side, frozenset(map(Precision, facts["formats"])), gpu=facts["device"] != "CPU")
 
-    def capture(self, inputs: Store) -> tuple[list[Capture], Store]:
+    def capture(self, inputs: Store, *, every_value: bool = True) -> tuple[list[Capture], Store]:
         target = self.scratch.new("tensors")
-        captures = self._call("capture", inputs=inputs.folder, target=target)
+        captures = self._call("capture", inputs=inputs.folder, target=target, every_value=every_value)
         return captures, Store.open(target)
 
     def watch_loops(self, inputs: Store, change: LoopChange | None, *, every_value: bool) -> tuple[Capture, Store]:

@@ -21,7 +21,7 @@ from layerdiff.backends.pytorch.recorder import Recorder, to_numpy
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import listing, near_miss
 from layerdiff.data.capture import Capture, LoopChange, Reassign, Recount
-from layerdiff.data.store import Store
+from layerdiff.data.store import Keep, Store
 
 # Source files whose loops are not the module's.
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, str(Path(__file__).parents[2]) + os.sep, "<frozen")
@@ -169,14 +169,22 @@ def _same(one: Any, other: Any) -> bool:
     return one.shape == other.shape and bool(((one == other) | (one != one)).all())
 
 
-def capture(source: Any, inputs: Path, target: Path) -> list[Capture]:
+def _keeping(keep: Keep, every_value: bool) -> Keep:
+    def keep_wanted(key: str, values: Any) -> None:
+        if every_value or "/output#" in key:
+            keep(key, values)
+
+    return keep_wanted
+
+
+def capture(source: Any, inputs: Path, target: Path, every_value: bool) -> list[Capture]:
     module, exported = _module(source)
     samples, captures = Store.open(inputs), []
     device = _device(module)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), Store.writer(target) as next_sample:
         for sample in range(len(samples)):
             with next_sample() as keep:
-                recorder = _forward(module, exported, samples.sample(sample), keep)
+                recorder = _forward(module, exported, samples.sample(sample), _keeping(keep, every_value))
             if not sample:
                 recorder.mark_unrepeatable(_forward(module, exported, samples.sample(sample), lambda *_: None))
             captures.append(recorder.capture)
@@ -204,13 +212,8 @@ def watch_loops(source: Any, inputs: Path, target: Path, change: LoopChange | No
         next_sample() as keep,
         _reassigned(module, change) if isinstance(change, Reassign) else contextlib.nullcontext(),
     ):
-
-        def keep_wanted(key: str, values: Any) -> None:
-            if every_value or "/output#" in key:
-                keep(key, values)
-
         try:
-            recorder = _forward(module, exported, Store.open(inputs).sample(0), keep_wanted, tracer)
+            recorder = _forward(module, exported, Store.open(inputs).sample(0), _keeping(keep, every_value), tracer)
         except Exception as error:
             return str(error)
     recorder.capture.loops = tracer.loops()

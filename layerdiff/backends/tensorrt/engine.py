@@ -12,6 +12,7 @@ from layerdiff.backends.tensorrt.unfused import under_onnx_names
 from layerdiff.core.errors import BackendError, RunFailure
 from layerdiff.core.report import Side
 from layerdiff.core.vocabulary import COARSE_FLOATS, LayerRole, Precision
+from layerdiff.data.feedback import Feedback
 from layerdiff.data.store import Store
 from layerdiff.graph.mark import markable_in_compiler
 from layerdiff.graph.model import Model
@@ -39,9 +40,14 @@ class Engine(PrebuiltEngine):
         )
 
     def tensors(self, model: Model, inputs: Store) -> Store:
+        return self.tensors_in_steps(model, inputs, None)
+
+    def tensors_in_steps(self, model: Model, inputs: Store, feedback: Feedback | None) -> Store:
         scratch = self._settings.scratch
         target = scratch.new("tensors")
-        facts = self._measure("run", inputs=inputs.folder, target=target, describe=True, timed=False, profiled=False)
+        facts = self._measure(
+            "run", inputs=inputs.folder, target=target, feedback=feedback, describe=True, timed=False, profiled=False
+        )
         by_hand = {*model.outputs, *model.producer}  # debug tensors that were marked by hand keep their ONNX names
         return under_onnx_names(model, Store.open(target), facts.layers, by_hand, scratch.new("tensors"))
 

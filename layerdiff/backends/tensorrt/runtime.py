@@ -31,6 +31,7 @@ class TensorRT(EngineBuilder, Loader):
     label = "TensorRT"
     reference_precision = Precision.FP32
     honours_types = True
+    carries_state = True
     quantizes_symmetrically = True
 
     def __init__(self, settings: Settings) -> None:
@@ -73,6 +74,7 @@ class TensorRT(EngineBuilder, Loader):
             "run",
             inputs=request.inputs.folder,
             target=target,
+            feedback=request.feedback,
             describe=measures.layers,
             timed=measures.latency,
             profiled=measures.layer_times,

@@ -19,6 +19,7 @@ from layerdiff.backends import cuda
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Shapes
 from layerdiff.core.text import dims, near_miss
+from layerdiff.data.feedback import Feedback, run_samples
 from layerdiff.data.store import Store, dtype_named
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
@@ -215,11 +216,13 @@ def _layer_times(runner: Any) -> dict[str, float]:
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def run(inputs: Path, target: Path, describe: bool, timed: bool, profiled: bool, **settings: Any) -> dict[str, Any]:
+def run(
+    inputs: Path, target: Path, describe: bool, timed: bool, profiled: bool, feedback: Feedback | None, **settings: Any
+) -> dict[str, Any]:
     samples = Store.open(inputs)
     engine = _engine(samples, **settings)
     with loaders.TrtRunner(engine) as runner:
-        Store.write(target, (_results(runner, samples.sample(sample)) for sample in range(len(samples))))
+        run_samples(lambda feed: _results(runner, feed), samples, target, feedback)
         return {
             "layers": _layers(engine) if describe else None,
             "latency": _latency(runner) if timed else None,

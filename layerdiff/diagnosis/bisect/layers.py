@@ -71,7 +71,7 @@ class LayerSearch:
         if name not in side.judgements or side.judgements[name].status is not Status.FAULT:
             return False
         allowed = not set(side.stretches[name].names).isdisjoint(self._session.options.allow)
-        return side.node(name).index in side.model.live and not allowed
+        return side.node(name).index in self._session.live(side.model) and not allowed
 
     def _first(self, fails: Callable[[str], bool]) -> str | None:
         index = first_failing(len(self._tensors), lambda window: any(map(fails, self._look_at_window(window))))

@@ -8,11 +8,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from layerdiff.core.vocabulary import Precision
+from layerdiff.data.trace import Trace
 from layerdiff.diagnosis.collect import Collector
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix.trials import FixSearch, KeptPart
-from layerdiff.diagnosis.weigh import Weigher, largest
+from layerdiff.diagnosis.layout import Outputs
+from layerdiff.diagnosis.screening import MOST_JUDGED, spread
+from layerdiff.diagnosis.weigh import Weigher, cost_of
 from layerdiff.graph.float_types import convertible, opset_for
 from layerdiff.graph.inject import Change
 from layerdiff.graph.measure import multiply_accumulates
@@ -21,11 +24,14 @@ from layerdiff.graph.opset import raise_opset
 from layerdiff.graph.retype import retype
 from layerdiff.judge.judgement import Event, Status
 from layerdiff.numerics.formats import FORMATS, Array, Format, is_unquantized_float, widen
+from layerdiff.session.excerpts import excerpt
 from layerdiff.session.observe import Observer
+from layerdiff.session.room import check_disk
 from layerdiff.session.session import Session
 
 _HEADROOM = 4  # other inputs may double a value, and so quadruple its square
 _MOST_WEIGHED = 64  # each costs a run on the CPU, which is little beside the builds that a good order saves
+_MOST_STEPS = 8  # whose tensors are looked at. The steps of a sequence are far more alike than samples are
 
 
 @dataclass(frozen=True)
@@ -61,13 +67,29 @@ class NeededByTrial(Fact):
 class FloatSearch(FixSearch):
     """The parts are the nodes that can be converted."""
 
-    def __init__(self, session: Session, reference: Observer, precision: Precision) -> None:
+    def __init__(self, session: Session, reference: Outputs, precision: Precision) -> None:
         super().__init__(session, reference)
-        self._observer, self._format = reference, FORMATS[precision]
+        self._format = FORMATS[precision]
         opset = opset_for(session.model, precision)
         self._model = raise_opset(session.model, opset) if opset > session.model.opset else session.model
         self._nodes = {node.name: node for node in convertible(self._model, precision)}
         self._reasons: dict[str, Touches] = {}
+
+    @cached_property
+    def _observer(self) -> Observer:
+        """The reference's tensors, on the samples that are looked into. The trials run on all."""
+        session = self.session
+        most = _MOST_STEPS if session.feedback else MOST_JUDGED
+        few = excerpt(session, session.samples if session.options.all_samples else spread(self.unfixed, most))
+        session.progress("Running the reference")
+        check_disk(few)
+        observer = Observer(few, few.reference)
+        observer.observe()
+        return observer
+
+    @cached_property
+    def _seen(self) -> Trace:
+        return self._observer.result().trace
 
     def make(self, kept: Sequence[str]) -> Model:
         return retype(self._model, self._format.name, self.session.scratch.new("retyped"), set(kept))
@@ -111,7 +133,7 @@ class FloatSearch(FixSearch):
         return names
 
     def _value(self, name: str, sample: int) -> Array | None:
-        for holder in (self.session.inputs, self.reference.trace):
+        for holder in (self._observer.session.inputs, self._seen):
             if name in holder:
                 return holder.get(name, sample)
         return self.session.model.value(name)
@@ -135,7 +157,7 @@ class FloatSearch(FixSearch):
     def _peak(self, name: str) -> tuple[float, int]:
         """A float tensor's largest finite size in the reference run, and the sample that has it."""
         highest, at = 0.0, 0
-        for sample in [0] if name in self.session.model.initializers else self.session.samples:
+        for sample in [0] if name in self.session.model.initializers else self._observer.session.samples:
             values = self._value(name, sample)
             if values is None or not is_unquantized_float(values) or not values.size:
                 continue
@@ -147,7 +169,7 @@ class FloatSearch(FixSearch):
         return highest, at
 
     def _harmful(self, names: list[str], sample: int) -> list[str]:
-        fmt, weigher = self._format, Weigher(self.session, self.reference.trace)
+        fmt, weigher = self._format, Weigher(self._observer.session, self._seen)
         limit = fmt.largest / _HEADROOM
 
         def overflowing(name: str) -> Change:
@@ -162,17 +184,17 @@ class FloatSearch(FixSearch):
 
         self.session.progress("Weighing the values near the limit")
         together = weigher.changes(names, [partial(changes, *names)], sample)
-        if together and largest(together[0]) <= fmt.unit:
+        if together and cost_of(together[0]) <= fmt.unit:
             return []
         trials = [partial(changes, name) for name in names]
         apart = weigher.changes(names, trials, sample) if len(names) <= _MOST_WEIGHED else None
         if apart is None:  # a mask's far values are all negative
             return [name for name in names if np.max(widen(self._value(name, sample))) > limit]
-        return [name for name, effect in zip(names, apart, strict=True) if largest(effect) > fmt.unit]
+        return [name for name, effect in zip(names, apart, strict=True) if cost_of(effect) > fmt.unit]
 
     def _ranked(self, model: Model) -> list[list[str]]:
         """Groups of nodes by what their own error costs the outputs, and then all the others, the cheapest first."""
-        collector = Collector(self.session.with_candidate_model(model), self._observer)
+        collector = Collector(self._observer.session.with_candidate_model(model), self._observer)
         collector.candidate.observe()
         collector.measure()
         evidence = collector.evidence()
@@ -180,7 +202,7 @@ class FloatSearch(FixSearch):
         suspects = sorted(side.having(lambda each: each.coarse), key=partial(self._suspicion, evidence), reverse=True)
         self.session.progress("Weighing the errors")
         effects = evidence.weigher.own_errors(side, suspects[:_MOST_WEIGHED])
-        costs = {name: largest(effect) for name, effect in effects.items()}
+        costs = {name: cost_of(effect) for name, effect in effects.items()}
         groups = []
         for name in sorted(costs, key=costs.__getitem__, reverse=True):
             around = self._around(name, Lossy(side.judgements[name].event, costs[name]))

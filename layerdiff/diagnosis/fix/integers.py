@@ -30,7 +30,7 @@ class QuantizerSearch(FixSearch):
     def search(self) -> list[str] | None:
         if self.outcome([]).meets:
             return []
-        self._ranking = rank(self.session, self.reference.shipped)
+        self._ranking = rank(self.unfixed)
         removed = self.fewest([], [[site.codes] for site, _ in self._ranking.rows])
         return None if removed is None or len(removed) == len(self._ranking.rows) else removed
 

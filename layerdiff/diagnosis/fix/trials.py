@@ -2,27 +2,33 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from layerdiff.core.errors import RunFailure
-from layerdiff.data.store import Store
-from layerdiff.data.trace import Trace
+from layerdiff.core.report import Metric, Worst
 from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.layout import Layout, Outputs
+from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.search import shrink
 from layerdiff.graph.model import Model
-from layerdiff.numerics import task
-from layerdiff.numerics.stats import Tally
-from layerdiff.session.observe import Observer
 from layerdiff.session.session import BudgetSpent, Session
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The error of a model's worst output, and whether all of them meet the target."""
+    """A model's error in its worst output, sample and part, its requirements, and whether it meets the target."""
 
     error: float
     meets: bool
+    worst: Worst | None = None
+    metrics: Sequence[Metric] = ()
+
+    @classmethod
+    def of(cls, standing: Standing) -> "Outcome":
+        error = max((gap.error for gap in standing.gaps), default=math.inf)
+        return cls(error, standing.meets, standing.worst(coarse=True), standing.metrics)
 
 
 @dataclass(frozen=True)
@@ -34,29 +40,14 @@ class KeptPart:
     reason: Fact
 
 
-def score(session: Session, results: Store, reference: Store | Trace, samples: Iterable[int]) -> Outcome:
-    options, model = session.options, session.model
-    tallies = {name: Tally(*options.tolerance) for name in model.outputs if name in results}
-    for sample in samples:
-        for name, tally in tallies.items():
-            ours, theirs = results.get(name, sample), reference.get(name, sample)
-            same_rows = name in model.ranked and not options.tolerance_given and task.reordered(ours, theirs, 0)
-            tally.add(theirs if same_rows else ours, theirs)
-
-    def meets(tally: Tally) -> bool:
-        return not tally.outside if options.tolerance_given or tally.exact else tally.rel_l2 <= options.max_error
-
-    return Outcome(max(each.rel_l2 for each in tallies.values()), all(map(meets, tallies.values())))
-
-
 class FixSearch(ABC):
     """A search over named parts that can stay in full precision. `outcomes` holds every set that was tried.
 
-    `reference` has been observed on the session's inputs.
+    `reference` holds the reference's outputs on the session's inputs.
     """
 
-    def __init__(self, session: Session, reference: Observer) -> None:
-        self.session, self.reference = session, reference.result()
+    def __init__(self, session: Session, reference: Outputs) -> None:
+        self.session, self._expected, self._layout = session, reference, Layout(session)
         self.outcomes: dict[frozenset[str], Outcome] = {}
         self.stopped = False  # before it was sure that nothing more could go
 
@@ -71,29 +62,32 @@ class FixSearch(ABC):
     @abstractmethod
     def describe(self, kept: Sequence[str]) -> list[KeptPart]: ...
 
+    @cached_property
+    def unfixed(self) -> Standing:
+        """With nothing kept. If that does not run, the model itself is at fault, so this raises."""
+        return Standing(self._layout, self.session.build(model=self.make([])), self._expected)
+
     def outcome(self, kept: Sequence[str]) -> Outcome:
         key = frozenset(kept)
         if key not in self.outcomes:
             self.session.progress(f"Trying with {len(key)} in full precision (build {self.session.builds + 1})")
-            self.outcomes[key] = self._try(self.make(kept))
+            self.outcomes[key] = self._try(self.make(kept)) if kept else Outcome.of(self.unfixed)
         return self.outcomes[key]
 
-    def best_miss(self) -> tuple[list[str], float]:
-        """Of the sets that missed the target, the nearest, and its error."""
-        misses = {key: outcome.error for key, outcome in self.outcomes.items() if not outcome.meets}
-        best = min(misses, key=misses.__getitem__, default=frozenset())
-        return list(best), misses.get(best, 0.0)
+    def best_miss(self) -> tuple[list[str], Outcome | None]:
+        """Of the sets that missed the target, the nearest."""
+        misses = {key: outcome for key, outcome in self.outcomes.items() if not outcome.meets}
+        best = min(misses, key=lambda key: misses[key].error, default=frozenset())
+        return list(best), misses.get(best)
 
     def _try(self, model: Model) -> Outcome:
         session = self.session
         try:
             results = session.build(model=model)
         except RunFailure:
-            if not self.outcomes:  # the first has nothing kept, so the model itself is at fault
-                raise
             outcome = Outcome(math.inf, False)
         else:
-            outcome = score(session, results, self.reference.shipped, session.samples)
+            outcome = Outcome.of(Standing(self._layout, results, self._expected))
             session.scratch.discard(results.folder)
         session.scratch.discard(model.folder)
         return outcome

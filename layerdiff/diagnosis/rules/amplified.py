@@ -6,7 +6,8 @@ from functools import partial
 
 from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.diagnosis.evidence import MOSTLY_GONE, Evidence
-from layerdiff.diagnosis.facts import FindingFact, Limit
+from layerdiff.diagnosis.facts import Excess, FindingFact, Limit
+from layerdiff.diagnosis.limit import error_of
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
 from layerdiff.diagnosis.rules.truncation import TruncationAddsUp
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, own_change
@@ -16,6 +17,7 @@ from layerdiff.graph.quantizers import is_quantized
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FP32, is_unquantized_float
 from layerdiff.numerics.ops.base import FP32_UNIT
+from layerdiff.session.numbering import Numbering
 
 _MAGNIFIES = 3  # times the error that comes in; a node's own rounding and a plain product can double it
 _LARGEST_COUNTED = 1e3  # relative error, so that infinite ones still rank by what came in
@@ -37,7 +39,8 @@ class AmplifiedRounding(FindingFact):
 
     cause: Cause = Cause.AMPLIFIED
     output: str
-    error: float
+    excess: Excess
+    step_alone: float | None  # the error of one step from the same state, if that is under half of it
     magnitude: float
     limit: Limit
     limit_too_tight: bool  # the error is of the usual size, and only the given tolerance rejects it
@@ -48,7 +51,7 @@ class AmplifiedRounding(FindingFact):
     truncation: bool  # a note says how it adds up
     node_by_node: bool  # else no node could have been seen to magnify it
     beside_allowed: bool
-    samples: int
+    numbering: Numbering
 
 
 def find_amplified(evidence: Evidence, so_far: Conclusions) -> Conclusions:
@@ -62,29 +65,34 @@ def find_amplified(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     past = {name: worst for name, worst in past.items() if strict or name not in so_far.accounted}
     findings: dict[str | None, AmplifiedRounding] = {}
     for name in sorted(past, key=lambda name: -past[name].error):
-        finding = _finding(evidence, so_far, name, past[name].sample, past[name].error)
+        finding = _finding(evidence, so_far, name, past[name])
         findings.setdefault(finding.tensor, finding)
         if not is_allowed(evidence, finding):  # an allowed node does not speak for the next output
             break
     return Conclusions(findings=list(findings.values()), accounted=past)
 
 
-def _finding(evidence: Evidence, so_far: Conclusions, output: str, sample: int, error: float) -> AmplifiedRounding:
+def _finding(evidence: Evidence, so_far: Conclusions, output: str, excess: Excess) -> AmplifiedRounding:
     side, totals, options = evidence.candidate, evidence.totals, evidence.session.options
-    tally = evidence.outputs[output]
+    tally, sample = evidence.overall_outputs[output], excess.sample
+    alone = error_of(evidence.ledger.layout, output, sample, *evidence.shipped(output, sample))
+    drifts = bool(evidence.session.numbering.steps) and alone < excess.error / 2
     behind = [name for node in evidence.model.behind([output]) for name in node.writes]
     behind = [name for name in behind if name in totals and name in side.stretches]
-    culprit = _measured_culprit(evidence, _magnifying(evidence, behind), output, sample)
+    culprit = None if drifts else _culprit(evidence, behind, output, excess)
     return AmplifiedRounding(
         nodes=side.stretches[culprit].names if culprit else [],
         tensor=culprit or output,
         sample=sample,
         share=None if so_far.struck else 1.0,
         output=output,
-        error=error,
+        excess=excess,
+        step_alone=alone if drifts else None,
         magnitude=tally.magnitude,
         limit=Limit.of(options),
-        limit_too_tight=options.tolerance_given and tally.rel_l2 <= options.max_error and not tally.exact,
+        limit_too_tight=options.tolerance_given
+        and excess.error <= options.max_error
+        and not (tally.exact or excess.unmet),
         precision=evidence.format.name,
         retyping_helps=not evidence.session.candidate.picks_own_formats,
         quantized=is_quantized(evidence.model),
@@ -94,8 +102,15 @@ def _finding(evidence: Evidence, so_far: Conclusions, output: str, sample: int, 
         truncation=any(isinstance(note, TruncationAddsUp) for note in so_far.notes),
         node_by_node=output in evidence.seen_node_by_node,
         beside_allowed=bool(so_far.struck),
-        samples=len(evidence.session.inputs),
+        numbering=evidence.session.numbering,
     )
+
+
+def _culprit(evidence: Evidence, behind: Sequence[str], output: str, excess: Excess) -> str | None:
+    if excess.part is not None:
+        above = {name for node in evidence.model.behind([excess.part]) for name in node.writes}
+        behind = [name for name in behind if name in above]
+    return _measured_culprit(evidence, _magnifying(evidence, behind), output, excess.sample)
 
 
 def _magnifying(evidence: Evidence, names: Sequence[str]) -> list[str]:
@@ -126,11 +141,13 @@ def _measured_culprit(evidence: Evidence, ranked: Sequence[str], output: str, sa
     effects = (
         evidence.weigher.changes(tensors, [partial(roundings, name) for name in ranked], sample) if tensors else []
     )
-    marked = evidence.error_when_marked(output, sample)
+    layout, returned = evidence.ledger.layout, side.seen.trace
+    ours, theirs = evidence.shipped(output, sample)
+    marked = error_of(layout, output, sample, returned.get(output, sample), theirs) if output in returned else 0.0
     for name, effect in zip(ranked, effects or [], strict=False):
         # The roundings are the marked run's, so that is the run whose error they can give back.
-        if output in effect and effect[output].left_when_marked < MOSTLY_GONE * marked:
-            is_what_ships = evidence.errors_in(sample)[output] <= _MAGNIFIES * marked
+        if output in effect and effect[output].cost_left_when_marked < MOSTLY_GONE * marked:
+            is_what_ships = error_of(layout, output, sample, ours, theirs) <= _MAGNIFIES * marked
             return name if is_what_ships else None
     return None
 

@@ -82,8 +82,11 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     longest = max((stretch.working for stretch in side.stretches.values()), key=len, default=[])
     if passes and len(longest) >= LONG_STRETCH:
         notes.append(JudgedAsAWhole(longest))
-    for name, real in evidence.without_padding.items():
-        if evidence.outputs[name].rel_l2 > max(2 * real, limit):
+    for name in (
+        each for padding in evidence.session.padding for each in padding.axes if each in evidence.overall.results
+    ):
+        real = max(gap.error for gap in evidence.overall.gaps if gap.output == name)
+        if evidence.overall_outputs[name].rel_l2 > max(2 * real, limit):
             notes.append(MostlyPadding(name, real))
     if passes and so_far.beyond_fp32(evidence):
         ranked = [name for name in evidence.outputs if name in evidence.model.ranked]

@@ -7,16 +7,8 @@ from layerdiff.core.report import Quantizer
 from layerdiff.core.vocabulary import Cause, Role
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
-from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.facts import Excess, Fact, FindingFact
 from layerdiff.diagnosis.ledger import Ledger
-
-
-@dataclass(frozen=True)
-class Excess:
-    """The sample in which an output is furthest past its limit, and its error there."""
-
-    sample: int
-    error: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +49,36 @@ class Conclusions:
     def has(self, cause: Cause) -> bool:
         return any(finding.cause is cause for finding in self.findings)
 
+    def is_coarse(self, evidence: Evidence) -> bool:
+        return evidence.coarse or self.coarse
+
     def past_limit(self, evidence: Evidence) -> dict[str, Excess]:
-        """The outputs that are outside the given tolerance or, without one, past --max-error in some sample."""
-        if evidence.session.options.tolerance_given:  # that must hold whatever is allowed
-            outside = {name: tally for name, tally in evidence.outputs.items() if tally.outside}
-            return {name: Excess(evidence.worst_sample(name), tally.rel_l2) for name, tally in outside.items()}
-        rows = (self.ledger or evidence.ledger).past_limit(coarse=evidence.coarse or self.coarse)
-        return {row.output: Excess(row.sample, error) for row, error in sorted(rows, key=lambda each: each[1])}
+        """The outputs that miss the limit in some sample, or a requirement. Those must hold whatever is allowed."""
+        session, overall, coarse = evidence.session, evidence.overall, self.is_coarse(evidence)
+        struck = None if session.options.tolerance_given else self.ledger
+        found = {}
+        if session.numbering.steps and struck is None:  # then a step's error includes the drift before it
+            for name, gap in overall.misses(coarse=coarse).items():
+                found[name] = Excess(session.numbering.nearest(gap.sample), gap.sample, gap.error, gap.part)
+        else:
+            for name, gap in (struck or evidence.ledger).standing.misses(coarse=coarse).items():
+                found[name] = Excess(gap.sample, session.numbering.number_of(gap.sample), gap.error, gap.part)
+        for gauge, metric in zip(overall.gauges, overall.metrics, strict=True):
+            for name in gauge.outputs if metric.holds is False else ():
+                error = max(
+                    (gap.error for gap in overall.gaps if (gap.output, gap.sample) == (name, metric.sample)),
+                    default=0.0,
+                )
+                found[name] = Excess(session.numbering.nearest(metric.sample), metric.sample, error, unmet=metric)
+        return found
+
+    def samples_past_limit(self, evidence: Evidence) -> list[int]:
+        """Among all of the user's, and whatever excuses them."""
+        return sorted({gap.sample for gap in evidence.overall.counted(coarse=self.is_coarse(evidence)) if gap.past})
 
     def beyond_fp32(self, evidence: Evidence) -> bool:
         """Whether anything but FP32 rounding sets the two sides apart."""
-        return evidence.coarse or self.coarse or self.stepped
+        return self.is_coarse(evidence) or self.stepped
 
 
 # A rule reads the evidence and the conclusions so far, and returns its own.

@@ -58,9 +58,10 @@ class WrongResult(FindingFact):
 
 @dataclass(frozen=True)
 class DeadFault(Fact):
-    """A wrong node that no output depends on."""
+    """A wrong node that no output depends on or, if `left_out`, only outputs that do not count."""
 
     node: Node
+    left_out: bool
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ def _find(evidence: Evidence, side: SideEvidence, so_far: Conclusions) -> Conclu
         node = side.node(name)
         if (side.role, name) in so_far.excused:
             continue
-        if node.index not in side.model.live:
-            notes.append(DeadFault(node))
+        if node.index not in evidence.session.live(side.model):
+            notes.append(DeadFault(node, node.index in side.model.live))
         elif _emulates_the_model(side) and not evidence.is_shared(name):
             doubts.append(EmulationUnexplained(node))
         elif side.role is Role.CANDIDATE or not evidence.is_shared(name):

@@ -9,7 +9,6 @@ from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 from layerdiff.judge.replay import decides
-from layerdiff.numerics import task
 
 _OTHER_CODES = 1e-6  # relative L2: the same codes, times the same scale, agree within a few FP32 roundings
 
@@ -33,8 +32,11 @@ def explain_near_ties(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     side = evidence.candidate
     flipped = [name for name in side.with_status(Status.SOUND) if _flipped(evidence, name)]
     flipped = [name for name in flipped if name not in so_far.accounted]
-    past = [name for name in so_far.past_limit(evidence) if name not in so_far.accounted]
-    reordered = [name for name in past if _only_reordered(evidence, name)]
+    # No near-tie excuses a requirement that fails.
+    past = [
+        name for name, each in so_far.past_limit(evidence).items() if name not in so_far.accounted and not each.unmet
+    ]
+    reordered = [name for name in _only_reordered(evidence) if name not in so_far.accounted]
     below = evidence.model.reach(flipped)
     excused = reordered + _explained(evidence, so_far, flipped, [n for n in past if n in below and n not in reordered])
     notes: list[Fact] = [RowsReordered(name) for name in reordered]
@@ -61,10 +63,12 @@ def _flipped(evidence: Evidence, name: str) -> bool:
     return stepped and evidence.incoming(name) <= evidence.session.options.max_error
 
 
-def _only_reordered(evidence: Evidence, output: str) -> bool:
-    session = evidence.session
-    return output in evidence.model.ranked and all(
-        task.reordered(*evidence.shipped(output, sample), session.options.max_error) for sample in session.samples
+def _only_reordered(evidence: Evidence) -> list[str]:
+    """The outputs that would be past their limit in some sample, but are in none once their rows are in order."""
+    standing = evidence.ledger.standing
+    otherwise_past = {gap.output for gap in standing.gaps if gap.past and not gap.reordered} | standing.freed
+    return list(
+        dict.fromkeys(gap.output for gap in standing.gaps if gap.reordered and gap.output not in otherwise_past)
     )
 
 
@@ -75,6 +79,5 @@ def _explained(evidence: Evidence, so_far: Conclusions, flipped: Sequence[str], 
         return []
     # The decisions are the marked run's. The unmarked one may have met other ties, and has been held against it.
     marked = evidence.candidate.seen.trace
-    ledger = replace(ledger, outputs=[name for name in outputs if name in marked])
-    still_past = [{row.output for row, _ in ledger.past_limit(coarse=True, run=run)} for run in (None, marked)]
-    return [name for name in ledger.outputs if not all(name in each for each in still_past)]
+    still_past = [standing.misses(coarse=True) for standing in (ledger.standing, replace(ledger.standing, run=marked))]
+    return [name for name in outputs if name in marked and not all(name in each for each in still_past)]

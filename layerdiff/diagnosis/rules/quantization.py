@@ -1,15 +1,16 @@
 """A quantized form against its float model: which quantizer costs the outputs most."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Quantizer
 from layerdiff.core.vocabulary import Cause
 from layerdiff.diagnosis.evidence import Evidence
-from layerdiff.diagnosis.facts import Fact, FindingFact, Limit
+from layerdiff.diagnosis.facts import Excess, Fact, FindingFact, Limit
 from layerdiff.diagnosis.quantizer_costs import MOST_SAMPLES, Ranking, rank
 from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.session.numbering import Numbering
 
 _NEGLIGIBLE = 1e-3  # the two float graphs may order their sums differently
 _CLIPPING = 0.005  # of the values; calibrators clip a far smaller tail on purpose
@@ -18,10 +19,11 @@ _UNDERUSED = 0.25  # of the range, which wastes two of the bits
 
 @dataclass(frozen=True, kw_only=True)
 class CostlyQuantizer(FindingFact):
-    """Quantization takes the outputs to `error`, and `top` costs most. A `rival` costs over half as much."""
+    """Quantization takes the outputs past their limit, and `top` costs most. A `rival` costs over half as much."""
 
     cause: Cause = Cause.QUANTIZATION
-    error: float
+    excess: Excess
+    numbering: Numbering
     limit: Limit
     top: Quantizer
     rival: Quantizer | None
@@ -38,9 +40,10 @@ class WeighingFailed(Fact):
 
 @dataclass(frozen=True)
 class WeighedOnFewSamples(Fact):
-    """Only the first samples were used."""
+    """Only so many samples or steps were used, half of them the worst."""
 
     samples: int
+    are_steps: bool
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def rank_quantizers(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     session = evidence.session
     found = Conclusions(coarse=True, accounted=evidence.model.outputs)
     try:
-        ranking = rank(session, evidence.reference.seen.shipped)
+        ranking = rank(evidence.overall)
     except RunFailure as error:
         return found + Conclusions(doubts=[WeighingFailed(error.words)])
     rows, errors = [row for _, row in ranking.rows], _errors_past_limit(evidence, so_far)
@@ -83,37 +86,42 @@ def rank_quantizers(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         return found
     if not rows:
         return found + Conclusions(doubts=[NoKnownQuantizer()])
-    return found + Conclusions(findings=[_finding(evidence, rows, max(errors))])
+    return found + Conclusions(
+        findings=[_finding(evidence, rows, max(errors, key=lambda each: (bool(each.unmet), each.error)))]
+    )
 
 
-def _errors_past_limit(evidence: Evidence, so_far: Conclusions) -> list[float]:
+def _errors_past_limit(evidence: Evidence, so_far: Conclusions) -> list[Excess]:
     """Below another finding an output counts only if it is past the limit without that too, as when it is marked."""
     limit, errors = evidence.session.options.max_error, []
     for name, excess in (so_far + Conclusions(coarse=True)).past_limit(evidence).items():
         marked = evidence.totals[name].rel_l2 if name in evidence.totals else 0.0
         if so_far.has(Cause.OPTIMIZATION) and marked > limit:
-            errors.append(marked)
+            errors.append(replace(excess, error=marked))
         elif name not in so_far.accounted:
-            errors.append(excess.error)
+            errors.append(excess)
     return errors
 
 
 def _limits(evidence: Evidence, ranking: Ranking) -> list[Fact]:
     notes: list[Fact] = []
-    if len(evidence.session.inputs) > MOST_SAMPLES:
-        notes.append(WeighedOnFewSamples(MOST_SAMPLES))
+    numbering = evidence.session.numbering
+    if numbering.total > MOST_SAMPLES:
+        notes.append(WeighedOnFewSamples(MOST_SAMPLES, bool(numbering.steps)))
     if ranking.unknown:
         notes.append(UnweighedQuantizers([site.codes for site in ranking.unknown], evidence.model.label))
     return notes
 
 
-def _finding(evidence: Evidence, rows: Sequence[Quantizer], error: float) -> CostlyQuantizer:
-    top, cost = rows[0], rows[0].cost or 0.0
+def _finding(evidence: Evidence, rows: Sequence[Quantizer], excess: Excess) -> CostlyQuantizer:
+    top, cost, error = rows[0], rows[0].cost or 0.0, excess.error
     return CostlyQuantizer(
         nodes=[top.node],
         tensor=top.tensor,
         share=min(cost / error, 1.0) if error else None,
-        error=error,
+        sample=excess.sample,
+        excess=excess,
+        numbering=evidence.session.numbering,
         limit=Limit.of(evidence.session.options),
         top=top,
         rival=next((row for row in rows[1:2] if cost < 2 * (row.cost or 0)), None),

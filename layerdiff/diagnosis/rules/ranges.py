@@ -10,9 +10,10 @@ from layerdiff.core.report import Inner
 from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
+from layerdiff.diagnosis.limit import error_of
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
 from layerdiff.diagnosis.rules.taken_over import closed_nodes, spoiled_operands
-from layerdiff.diagnosis.weigh import Effect, largest, share
+from layerdiff.diagnosis.weigh import Effect, cost_of, fraction
 from layerdiff.graph.bodies import InnerNode
 from layerdiff.graph.inject import Change
 from layerdiff.graph.model import Model, Node
@@ -64,7 +65,9 @@ class HarmlessOverflows(Fact):
 
 
 def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
-    side, worst = evidence.candidate, max((row.left.rel_l2 for row in evidence.ledger.rows), default=0.0)
+    side = evidence.candidate
+    errors = [*(row.left.rel_l2 for row in evidence.ledger.rows), *(gap.error for gap in evidence.ledger.standing.gaps)]
+    worst = max(errors, default=0.0)
     events = side.having(lambda judgement: judgement.event and judgement.status is Status.SOUND)
     # An event is weighed only if the outputs err by as much as it would take to make it a finding.
     worth_weighing = {
@@ -149,16 +152,28 @@ def _breaks_both_sides(evidence: Evidence, name: str) -> bool:
 
 def _reaches(evidence: Evidence, name: str, effect: Effect) -> bool:
     event, sample = _event(evidence, name), evidence.candidate.judgements[name].sample
-    size, limit = largest(effect), evidence.session.options.max_error
+    if event is Event.UNDERFLOW:  # it is lost precision, which a requirement that holds accepts
+        freed = evidence.overall.freed if all(each.holds for each in evidence.overall.metrics) else ()
+        effect = {output: shift for output, shift in effect.items() if output not in freed}
+    size, limit = cost_of(effect), evidence.session.options.max_error
     if not size or evidence.absent_when_plain(effect, sample):
         return False
     if event is Event.WHOLE_NUMBERS:
         return size > limit or _changes_a_count(evidence, effect, sample)
-    part = share(effect, evidence.errors_in(sample))
+    part = _share_of_error(evidence, effect, sample)
     if event is Event.UNDERFLOW:
         matters = size > limit and (part >= LARGE_SHARE or math.isinf(size))
         return matters and not _any_rounding_would(evidence, name, size)
     return size > limit or (size > _NOTICEABLE and part >= 0.5)
+
+
+def _share_of_error(evidence: Evidence, effect: Effect, sample: int) -> float:
+    """At the output that it costs most."""
+    name = max((each for each in effect if each in evidence.outputs), key=lambda each: effect[each].cost, default=None)
+    if name is None:
+        return 0.0
+    seen = error_of(evidence.ledger.layout, name, sample, *evidence.shipped(name, sample))
+    return fraction(effect[name].cost, seen)
 
 
 def _any_rounding_would(evidence: Evidence, name: str, size: float) -> bool:
@@ -167,7 +182,7 @@ def _any_rounding_would(evidence: Evidence, name: str, size: float) -> bool:
     shape = evidence.candidate.observed(name, sample).shape
     rounding = Change(np.asarray(np.random.default_rng(0).uniform(1 - FP16.unit, 1 + FP16.unit, shape)), np.zeros(()))
     effects = evidence.weigher.changes([name], [lambda: {name: rounding}], sample)
-    return effects is not None and largest(effects[0]) >= _AS_MUCH * size
+    return effects is not None and cost_of(effects[0]) >= _AS_MUCH * size
 
 
 def _changes_a_count(evidence: Evidence, effect: Effect, sample: int) -> bool:

@@ -10,10 +10,10 @@ from layerdiff.core.vocabulary import Cause
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.limit import error_of
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.graph.quantizers import is_quantized
 from layerdiff.judge.integers import SATURATED
-from layerdiff.numerics.stats import distance
 from layerdiff.session.session import Session
 
 
@@ -52,7 +52,10 @@ def find_saturation(evidence: Evidence, so_far: Conclusions) -> Conclusions:
 
 def _in_worst_sample(evidence: Evidence, name: str, exact: Store) -> float:
     shipped = evidence.candidate.seen.shipped
-    return max(distance(shipped.get(name, each), exact.get(name, each)) for each in evidence.session.samples)
+    layout = evidence.ledger.layout
+    return max(
+        error_of(layout, name, at, shipped.get(name, at), exact.get(name, at)) for at in evidence.session.samples
+    )
 
 
 def _without_saturation(session: Session) -> Store | None:

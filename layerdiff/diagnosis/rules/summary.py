@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from layerdiff.core.report import Metric
 from layerdiff.core.vocabulary import Cause, Precision, Role
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
@@ -44,6 +45,13 @@ class OutsideTolerance(Fact):
 
 
 @dataclass(frozen=True)
+class Unmet(Fact):
+    """These requirements fail, and there is no finding to blame."""
+
+    metrics: Sequence[Metric]
+
+
+@dataclass(frozen=True)
 class Doubts(Fact):
     """Why the run cannot be called sound."""
 
@@ -78,10 +86,11 @@ def of_findings(evidence: Evidence, findings: Sequence[FindingFact]) -> Fact:
     return Findings(findings)
 
 
-def of_rounding(evidence: Evidence, *, beside_allowed: bool) -> Rounding:
-    outside = [tally for tally in evidence.outputs.values() if tally.outside and not tally.exact and tally.finite]
+def of_rounding(evidence: Evidence, error: float, *, beside_allowed: bool) -> Rounding:
+    tallies = [tally for name, tally in evidence.overall_outputs.items() if name not in evidence.session.scope.state]
+    outside = [tally for tally in tallies if tally.outside and not tally.exact and tally.finite]
     return Rounding(
-        error=evidence.largest_error,
+        error=error,
         arithmetic=[_arithmetic(side) for side in evidence.sides],
         precision=evidence.format.name,
         quantized=evidence.session.quantized,

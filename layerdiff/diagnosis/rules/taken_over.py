@@ -84,7 +84,8 @@ def closed_nodes(evidence: Evidence) -> list[Node]:
     """The nodes whose results were taken over, though they depend on their operands' values."""
     model = evidence.model
     nodes = dict.fromkeys(model.producer[name] for name in taken_over(evidence))
-    return [node for node in nodes if node.index in model.live and not ignores_values(node)]
+    live = evidence.session.live(model)
+    return [node for node in nodes if node.index in live and not ignores_values(node)]
 
 
 def operand_errors(evidence: Evidence, nodes: Sequence[Node]) -> dict[str, float]:

@@ -60,10 +60,11 @@ def find_unjudged(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     nodes = list(dict.fromkeys(node for name in names for node in side.stretches[name].names))
     below = model.reach(set(names).difference(taken_over(evidence)))  # both sides go on from one value of those
     open_outputs = {name for name, tally in evidence.outputs.items() if tally.outside and name in below}
+    counted = evidence.session.scope.outputs
     disputed = [
         name
         for name in names
-        if side.judgements[name].status is Status.DISPUTED and not model.reach([name]).isdisjoint(model.outputs)
+        if side.judgements[name].status is Status.DISPUTED and not model.reach([name]).isdisjoint(counted)
     ]
     first = side.judgements[(disputed or names)[0]]
     unjudged, recorded = (
@@ -99,7 +100,7 @@ def tell_of_unverified(evidence: Evidence, so_far: Conclusions) -> Conclusions:
 
 
 def find_missing_outputs(evidence: Evidence, so_far: Conclusions) -> Conclusions:
-    missing = [name for name in evidence.model.outputs if name not in evidence.outputs]
+    missing = [name for name in evidence.session.scope.outputs if name not in evidence.outputs]
     plain = evidence.candidate.setup.saved_plain
     unchecked = [name for name in evidence.outputs if plain and name not in plain and name in evidence.model.producer]
     doubts = (MissingOutputs(missing), MissingOutputs(unchecked, only_plain=True))

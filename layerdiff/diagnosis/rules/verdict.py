@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from layerdiff.core.vocabulary import Verdict
-from layerdiff.diagnosis import tables
+from layerdiff.diagnosis import output_table, tables
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Diagnosis, Fact
+from layerdiff.diagnosis.generation import generation_of
 from layerdiff.diagnosis.rules import (
     allowed,
     amplified,
@@ -18,6 +19,7 @@ from layerdiff.diagnosis.rules import (
     misfed,
     near_ties,
     non_finite,
+    overall,
     precision,
     quantization,
     ranges,
@@ -65,6 +67,8 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
         yield leftover.find_leftover
         yield truncation.explain_truncation
         yield amplified.find_amplified
+        yield overall.find_unexamined
+    yield overall.weigh_requirements
     yield unjudged.tell_of_unverified
     yield unjudged.find_missing_outputs
     yield non_finite.find_non_finite
@@ -80,10 +84,12 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     verdict, summed_up = _verdict(evidence, found)
     # A tolerance is suggested only where nothing is wrong, so that it cannot bless a bug.
     suggesting = verdict in (Verdict.MATCH, Verdict.ROUNDING) and not accepted
-    within_limit = set(evidence.outputs).difference(found.past_limit(evidence))
+    reordered = [gap.output for gap in evidence.overall.gaps if gap.reordered]
+    within_limit = set(evidence.outputs).difference(reordered, found.past_limit(evidence))
     # Below a result that was taken over, the error lacks all that came before.
     within_limit -= evidence.model.reach(name for node in taken_over.closed_nodes(evidence) for name in node.writes)
     layers = tables.layers(evidence, suggesting=suggesting)
+    whole, others = evidence.overall, output_table.other_metrics(evidence.overall)
     return Diagnosis(
         verdict=verdict,
         summary=summed_up,
@@ -91,7 +97,14 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         allowed=accepted,
         notes=(*found.notes, *found.doubts) if verdict is Verdict.DIVERGED else found.notes,
         layers=layers,
-        outputs=tables.outputs(evidence, suggest_for=within_limit if suggesting else ()),
+        outputs=output_table.outputs(
+            evidence, [*others, *whole.metrics], suggest_for=within_limit if suggesting else ()
+        ),
+        worst=whole.worst(coarse=found.is_coarse(evidence)),
+        past_limit=found.samples_past_limit(evidence),
+        metrics=whole.metrics,
+        other_metrics=others,
+        generation=generation_of(whole),
         first_divergence=tables.first_divergence(layers),
         unjudged=found.unjudged,
         unverified=unjudged.unverified_nodes(evidence),
@@ -106,11 +119,14 @@ def diagnose(evidence: Evidence) -> Diagnosis:
 def _verdict(evidence: Evidence, found: Conclusions) -> tuple[Verdict, Fact]:
     if findings := [each for each in found.findings if not is_allowed(evidence, each)]:
         return Verdict.DIVERGED, summary.of_findings(evidence, findings)
-    past_limit = found.past_limit(evidence)
-    if evidence.session.options.tolerance_given and past_limit and not inputs.doubted_inputs(found):
+    past_limit = {} if inputs.doubted_inputs(found) else found.past_limit(evidence)
+    if any(each.unmet for each in past_limit.values()):
+        return Verdict.DIVERGED, summary.Unmet([each for each in evidence.overall.metrics if each.holds is False])
+    if evidence.session.options.tolerance_given and past_limit:
         return Verdict.DIVERGED, summary.OutsideTolerance(list(past_limit))
     if found.doubts:
         return Verdict.INCONCLUSIVE, summary.Doubts(found.doubts)
+    error = max((gap.error for gap in evidence.overall.counted(coarse=found.is_coarse(evidence))), default=0.0)
     if found.findings or found.beyond_fp32(evidence):
-        return Verdict.ROUNDING, summary.of_rounding(evidence, beside_allowed=bool(found.findings))
-    return Verdict.MATCH, summary.Match(evidence.largest_error, bool(taken_over.closed_nodes(evidence)))
+        return Verdict.ROUNDING, summary.of_rounding(evidence, error, beside_allowed=bool(found.findings))
+    return Verdict.MATCH, summary.Match(error, bool(taken_over.closed_nodes(evidence)))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.diagnosis.weigh import MOST_WEIGHED, largest
+from layerdiff.diagnosis.weigh import MOST_WEIGHED, cost_of
 from layerdiff.graph.float_types import computes_in_fp16
 from layerdiff.judge.judgement import Event
 
@@ -27,8 +28,9 @@ def tell_what_a_gpu_does(evidence: Evidence, so_far: Conclusions) -> Conclusions
     rounded = evidence.emulations.as_typed()
     if rounded is None or not evidence.outputs:
         return Conclusions()
-    error = max(evidence.compare(name, rounded, evidence.reference.seen.shipped).rel_l2 for name in evidence.outputs)
-    overflows = side.having(lambda judgement: judgement.event is Event.OVERFLOW) if error > limit else []
+    standing = Standing(evidence.ledger.layout, rounded, evidence.reference.seen.shipped)
+    worst, is_past = standing.worst(coarse=True), bool(standing.misses(coarse=True))
+    overflows = side.having(lambda judgement: judgement.event is Event.OVERFLOW) if is_past else []
     effects = evidence.weigher.own_errors(side, overflows[:MOST_WEIGHED], event_only=True)
-    nodes = [side.node(name).name for name, effect in effects.items() if largest(effect) > limit]
-    return Conclusions(notes=[WithRealRounding(error, error > limit, nodes)])
+    nodes = [side.node(name).name for name, effect in effects.items() if cost_of(effect) > limit]
+    return Conclusions(notes=[WithRealRounding(worst.error if worst else 0.0, is_past, nodes)])

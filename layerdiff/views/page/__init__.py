@@ -4,17 +4,20 @@ import base64
 import hashlib
 import html
 import json
+import math
 from importlib import resources
 from string import Template
 from typing import Any
 
 from layerdiff.core.report import Finding, Report
 from layerdiff.core.serial import encode
-from layerdiff.core.text import count, figure, printable
+from layerdiff.core.text import printable
 from layerdiff.graph.model import Node
 from layerdiff.runs.detail import examine
 from layerdiff.runs.run import Run
-from layerdiff.views.comparison import arithmetic, flags, max_abs
+from layerdiff.views import generation, outputs
+from layerdiff.views.comparison import arithmetic
+from layerdiff.wording.metrics import outcome_of
 
 _MAPS = 12
 _MAPS_IN_A_ROW = 4
@@ -32,7 +35,7 @@ def _asset(name: str) -> str:
 
 def render(run: Run) -> str:
     report, script = run.report, _asset("page.js")
-    sides = f"{count(report.samples, 'sample')} · {report.candidate.title} vs {report.reference.title}"
+    sides = f"{outputs.size_of(report)} · {report.candidate.title} vs {report.reference.title}"
     return Template(_asset("page.html")).substitute(
         model=_text(report.model),
         verdict=_text(report.verdict),
@@ -41,6 +44,7 @@ def render(run: Run) -> str:
         findings="".join(map(_finding, report.findings)),
         notes="".join(f"<li>{_text(note)}</li>" for note in (*run.notes, *report.setup, *report.notes, *report.steps)),
         outputs=_outputs(report),
+        measures="".join(f"<li>{_text(line)}</li>" for line in _measures(report)),
         style=_asset("page.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -56,8 +60,14 @@ def _finding(finding: Finding) -> str:
 
 
 def _outputs(report: Report) -> str:
-    rows = ((row.name, max_abs(row), figure(row.rel_l2), flags(row.suggested)) for row in report.outputs)
+    rows = outputs.cells(sorted(report.outputs, key=lambda row: row.state), math.inf)
     return "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>" for row in rows)
+
+
+def _measures(report: Report) -> list[str]:
+    required = [outcome_of(each, bool(report.generation)) for each in report.metrics]
+    steps = [f"{label}: {text}" for label, text in generation.lines(report.generation)] if report.generation else []
+    return [*required, *outputs.sentences(report, report.outputs), *steps]
 
 
 def _short(value: float | None) -> float | None:

@@ -16,7 +16,7 @@ from textual.timer import Timer
 from textual.widgets import Input, Static
 from textual.worker import get_current_worker
 
-from layerdiff.core.text import count, printable
+from layerdiff.core.text import count, listing, printable
 from layerdiff.runs.detail import examine
 from layerdiff.runs.run import Run
 from layerdiff.views import detail
@@ -69,7 +69,7 @@ class Browser(App[None]):
         self.saved, self.table = run, Layers({name for finding in report.findings for name in finding.nodes})
         self.table.outside = {row.tensor for row in report.layers if row.outside}
         self.tolerance = report.tolerance.atol, report.tolerance.rtol
-        self.sample = report.findings[0].sample if report.findings else 0
+        self.sample = report.findings[0].sample if report.findings else run.samples[0]
         self.order, self.words, self.asking = "graph order", "", ""
         self.trail: list[str] = []
         self.visits: dict[tuple[str, bool], int] = {}
@@ -99,10 +99,9 @@ class Browser(App[None]):
     def say(self, message: str = "") -> None:
         atol, rtol = self.tolerance
         rows = count(len(self.table.rows), "layer") + (f' with "{self.words}"' if self.words else "")
-        state = (
-            f"{rows} by {self.order} · sample {self.sample} (0 to {self.saved.report.samples - 1}) "
-            f"· ! outside {atol:g}, {rtol:g}"
-        )
+        samples = self.saved.samples
+        held = f"0 to {samples[-1]}" if len(samples) == samples[-1] + 1 else f"of {listing(map(str, samples), 8)}"
+        state = f"{rows} by {self.order} · sample {self.sample} ({held}) · ! outside {atol:g}, {rtol:g}"
         self.query_one("#status", Static).update(Text(printable(message or state), no_wrap=True, overflow="ellipsis"))
 
     def refill(self, tensor: str | None) -> None:
@@ -178,7 +177,8 @@ class Browser(App[None]):
         self.refill(row.tensor if row and _ORDERS[self.order] is None else None)
 
     def action_sample(self, step: int) -> None:
-        self.sample = (self.sample + step) % self.saved.report.samples
+        samples = self.saved.samples
+        self.sample = samples[(samples.index(self.sample) + step) % len(samples)]
         self.table.go(self.table.cursor)
         self.say()
 

@@ -1,0 +1,68 @@
+"""The steps' part of a screen: how the error grows and, for a decoder, whether the text changes."""
+
+import json
+from collections.abc import Iterator
+
+from layerdiff.core.report import Generation, TokenChange
+from layerdiff.core.text import count, figure, percent
+from layerdiff.views.screen import Screen, error_curve
+
+_BARS = 32
+_LONGEST_TEXT = 90  # characters, which leave room for the label in one line
+_LABEL = 18  # columns
+
+
+def show(screen: Screen, generation: Generation) -> None:
+    for label, text in lines(generation):
+        screen.paragraph(text, f"  {label}", "dim", indent=_LABEL)
+    screen.line()
+
+
+def lines(generation: Generation) -> Iterator[tuple[str, str]]:
+    """Each with its label."""
+    smallest = min(filter(None, generation.errors), default=0.0)
+    errors = [min(error or smallest, 1.0) for error in generation.errors] if smallest else []
+    yield "error by step", error_curve(errors, _BARS)
+    if generation.top1_agreement is None:
+        return
+    if generation.text:
+        text = generation.text[generation.first_difference.sequence if generation.first_difference else 0]
+        yield "reference says", _literal(text[:_LONGEST_TEXT]) + ("…" if text[_LONGEST_TEXT:] else "")
+    tokens = generation.steps * generation.sequences
+    same = f"{tokens - (generation.different_tokens or 0):,} of {tokens:,} ({percent(generation.top1_agreement)})"
+    if generation.first_difference is None:
+        yield "same token", f"{same}, so greedy decoding gives the same text"
+    else:
+        yield "same token", f"{same}, with both sides fed the reference's"
+        yield "text changes", _change(generation.first_difference, generation.sequences)
+    spread = "" if generation.mean_kl_uncertainty is None else f" ± {figure(generation.mean_kl_uncertainty)}"
+    yield (
+        "KL divergence",
+        (
+            f"mean {figure(generation.mean_kl)}{spread}, median {figure(generation.median_kl)}, "
+            f"99% {figure(generation.p99_kl)}, max {figure(generation.max_kl)}, on {count(tokens, 'token')}"
+        ),
+    )
+    yield (
+        "token's chance",
+        (
+            f"changes by {100 * (generation.mean_delta_p or 0):+.2g} points on average, "
+            f"RMS {100 * (generation.rms_delta_p or 0):.2g}; perplexity {generation.perplexity_ratio:.4f} times"
+        ),
+    )
+
+
+def _change(change: TokenChange, sequences: int) -> str:
+    def token(number: int, text: str | None) -> str:
+        return f"token {number}" if text is None else f"{_literal(text)} ({number})"
+
+    where = f"step {change.step}" + (f" of sequence {change.sequence}" if sequences > 1 else "")
+    return (
+        f"at {where}: {token(change.reference_token, change.reference_text)} leads by "
+        f"{change.reference_margin:.2g} in the reference's logits, and "
+        f"{token(change.candidate_token, change.candidate_text)} by {change.candidate_margin:.2g} in the candidate's"
+    )
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
