@@ -27,7 +27,7 @@ from layerdiff.session.session import Session
 from layerdiff.wording.report import finding_of, report_of
 
 
-def bisect(session: Session, screened: Standing | None) -> tuple[Report, Evidence]:
+def bisect(session: Session, screened: Standing | None = None) -> tuple[Report, Evidence]:
     folder = check_folder(session.options.repro, "--repro") if session.options.repro else None
     collector = Collector(session.with_budget(session.options.max_builds), screened=screened)
     stops: list[Stopped] = []

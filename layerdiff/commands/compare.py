@@ -76,14 +76,14 @@ def _diagnose(session: Session, *, bisecting: bool) -> tuple[Report, Evidence]:
 
     command = bisect if bisecting else run
     if not needs_screening(session):
-        return command(session, None)
+        return command(session)
     try:
         few, overall = screen(session)
     except RunFailure as failure:
         # The first sample may show why. If it runs, that says nothing of the one that did not.
         if failure.kind is Failure.HUNG:
             raise
-        report, evidence = command(excerpt(session, [0]).with_choice(FirstSampleOnly(failure.words)), None)
+        report, evidence = command(excerpt(session, [0]).with_choice(FirstSampleOnly(failure.words)))
         if not report.findings:
             raise
         return report, evidence

@@ -18,7 +18,7 @@ from layerdiff.wording.check import after_failure
 from layerdiff.wording.report import report_of
 
 
-def run(session: Session, screened: Standing | None) -> tuple[Report, Evidence]:
+def run(session: Session, screened: Standing | None = None) -> tuple[Report, Evidence]:
     collector = Collector(session, screened=screened)
     try:
         evidence = collector.gather()

@@ -9,7 +9,7 @@ import pytest
 import layerdiff.wording.loaders  # noqa: F401
 from layerdiff import InputError
 from layerdiff.data import loaders
-from layerdiff.data.inputs import file_of, read_samples
+from layerdiff.data.inputs import files_of, read_samples
 from layerdiff.data.spec import Spec
 from layerdiff.wording.say import say
 from tests.data.test_inputs import IDS, ONE, TWO, X, read, written
@@ -38,7 +38,7 @@ def test_a_script_gives_what_polygraphy_feeds(source, capsys):
     assert polygraphy("run", saved(small()[0]), *flags, PYTHONPATH="d").returncode == 0
     fed = [next(iter(feed.values())) for _, feed in read_samples("fed.json", ROWS)]
     np.testing.assert_equal([each["x"] for each in read(source, ROWS)], fed)
-    assert len(fed) > 1 and not capsys.readouterr().out and file_of(source) == source[:6]
+    assert len(fed) > 1 and not capsys.readouterr().out and files_of(source) == [source[:6]]
 
 
 def test_torch_workers_and_their_errors():
