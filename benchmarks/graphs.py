@@ -177,6 +177,36 @@ def detection(seed):
     return model, lambda random: {"image": random.standard_normal((1, 3, 32, 32), np.float32)}
 
 
+def decoder(seed=0, layers=2, size=32, vocabulary=64, heads=2):
+    """A language model with a cache under optimum's names. Its positions are learned, and there are 64."""
+    b = Builder(seed)
+    ids, positions = (b.input(name, ["batch", "length"], np.int64) for name in ("input_ids", "position_ids"))
+    mask = b.input("attention_mask", ["batch", "total"], np.int64)
+    x = b("Add", b("Gather", b.normal(vocabulary, size), ids), b("Gather", b.normal(64, size), positions))
+    seen = b(
+        "LessOrEqual", b("Unsqueeze", b("CumSum", mask, 1), [1, 2]), b("Unsqueeze", b("Add", positions, 1), [1, 3])
+    )
+    seen = b("And", seen, b("Cast", b("Unsqueeze", mask, [1, 2]), to=onnx.TensorProto.BOOL))
+    outputs = {}
+    for layer in range(layers):
+        unit = b("LayerNormalization", x, np.ones(size, np.float32))
+        q, *new = (
+            b("Transpose", b("Reshape", b.linear(unit, size, size), [0, 0, heads, -1]), perm=[0, 2, 1, 3])
+            for _ in range(3)
+        )
+        for kind, values in zip(("key", "value"), new, strict=True):
+            past = b.input(f"past_key_values.{layer}.{kind}", ["batch", heads, "past", size // heads])
+            outputs[f"present.{layer}.{kind}"] = b("Concat", past, values, axis=2)
+        k, v = list(outputs.values())[-2:]
+        scores = b("Div", b("MatMul", q, b("Transpose", k, perm=[0, 1, 3, 2])), (size / heads) ** 0.5)
+        mixed = b("MatMul", b("Softmax", b("Where", seen, scores, -1e4), axis=-1), v)
+        x = b("Add", x, b.linear(b("Reshape", b("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, size]), size, size))
+        x = b("Add", x, b.linear(b("Tanh", b.linear(x, size, 2 * size), name=f"act{layer}"), 2 * size, size))
+    outputs["logits"] = b("MatMul", x, b.normal(size, vocabulary, scale=size**-0.5), name="head")
+    b.nodes += [helper.make_node("Identity", [value], [name], f"to_{name}") for name, value in outputs.items()]
+    return b.model(*outputs)
+
+
 def chain(nodes, size=16, seed=0, middle=None):
     """About `nodes` nodes of small residual blocks. `middle(builder, x)` adds a pattern a third of the way along."""
     b = Builder(seed)

@@ -1,4 +1,4 @@
-"""Trained models with real inputs, and a decoding loop to check figures against.
+"""Trained models with real inputs: a language model, a detector and a classifier.
 
 python -m benchmarks.tasks FOLDER
 
@@ -12,17 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
-from scipy.special import log_softmax
-from tokenizers import Tokenizer
 
+from benchmarks.decoding import Decoder
 from benchmarks.published import _write_once
 
-LEVELS = onnxruntime.GraphOptimizationLevel
 BILINEAR = 2  # in Pillow
 PHOTOS = """astronaut brick camera cell chelsea clock_motion coffee coins grass gravel hubble_deep_field ihc
 microaneurysms moon motorcycle_left motorcycle_right page retina rocket text"""
@@ -33,33 +30,6 @@ def _export(model, example, target, inputs, outputs, axes=None):
     model.register_forward_hook(lambda _model, _inputs, results: results[: len(outputs)])  # no hidden states
     names = {"input_names": inputs, "output_names": outputs, "dynamic_axes": axes}
     torch.onnx.export(model.eval(), example, target, dynamo=False, opset_version=18, **names)
-
-
-class Decoder:
-    """One session and the cache that it has built so far."""
-
-    def __init__(self, path, level=LEVELS.ORT_DISABLE_ALL, batch=1):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = level
-        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self.length, self.cache = 0, {}
-        for each in self.session.get_inputs():
-            if each.name.startswith("past_key_values."):
-                _, heads, _, width = each.shape
-                dtype = np.float16 if each.type == "tensor(float16)" else np.float32
-                self.cache[each.name] = np.zeros((batch, heads, 0, width), dtype)
-
-    def feed(self, tokens):
-        tokens = np.array(tokens, np.int64)
-        batch, count = tokens.shape
-        start, self.length = self.length, self.length + count
-        mask = np.ones((batch, self.length), np.int64)
-        positions = np.tile(np.arange(start, self.length, dtype=np.int64), (batch, 1))
-        inputs = {"input_ids": tokens, "attention_mask": mask, "position_ids": positions, **self.cache}
-        presents = [name.replace("past_key_values", "present") for name in self.cache]
-        logits, *values = self.session.run(["logits", *presents], inputs)
-        self.cache = dict(zip(self.cache, values, strict=True))
-        return logits.astype(np.float64)
 
 
 def _write_decoder(source, target):
@@ -125,25 +95,6 @@ def convert_decoder(folder):
     original = folder / "model.onnx"
     _write_once(original.with_stem("model_q4"), partial(_write_q4, original))
     _write_once(original.with_stem("model_fp16"), partial(_write_fp16, original))
-
-
-def decode(reference_path, candidate_path, tokenizer_dir, prompt, steps, level=LEVELS.ORT_ENABLE_ALL):
-    """Feeds both models the reference's greedy tokens. Step 0 is the prefill, and `level` is the candidate's."""
-    tokens = Tokenizer.from_file(f"{tokenizer_dir}/tokenizer.json").encode(prompt).ids
-    sides = Decoder(reference_path), Decoder(candidate_path, level)
-    first = dict.fromkeys(["first_different_step", "reference_token", "candidate_token", "margin"])
-    agreed, divergences = [], []
-    for step in range(steps):
-        reference, candidate = (side.feed([tokens])[0, -1] for side in sides)
-        wanted, got = int(reference.argmax()), int(candidate.argmax())
-        if wanted != got and all(agreed):
-            first = dict(zip(first, (step, wanted, got, float(reference[wanted] - reference[got])), strict=True))
-        agreed.append(wanted == got)
-        log_p, log_q = log_softmax(reference), log_softmax(candidate)
-        divergences.append(np.exp(log_p) @ (log_p - log_q))
-        tokens = [wanted]
-    kl = {"mean_kl": float(np.mean(divergences)), "max_kl": float(np.max(divergences))}
-    return {"steps": steps, **first, "top1_agreement": sum(agreed) / steps, **kl}
 
 
 def _photos():

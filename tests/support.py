@@ -1,6 +1,7 @@
 """Models and files that several tests use."""
 
 import json
+import lzma
 import os
 import signal
 import subprocess
@@ -20,10 +21,19 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
 
 
+def marked(name):
+    """The file of a recording's tensors. A large one is kept compressed, and is unpacked into the working folder."""
+    path = FIXTURES / name / "trt.json"
+    if path.exists():
+        return path
+    Path(path.name).write_bytes(lzma.decompress(path.with_suffix(".json.xz").read_bytes()))
+    return Path(path.name)
+
+
 def recorded(name, plain=True):
     """The arguments that compare a recording."""
     folder = FIXTURES / name
-    arguments = [folder / "model.onnx", "--inputs", folder / "inputs.json", "--candidate", folder / "trt.json"]
+    arguments = [folder / "model.onnx", "--inputs", folder / "inputs.json", "--candidate", marked(name)]
     return arguments + ["--candidate-plain", folder / "trt-plain.json"] * plain
 
 
@@ -135,3 +145,11 @@ def parsed(text, opset=18, functions="", **weights):
         for node in holder.node:
             node.name = f"{node.output[0]}_node"
     return model
+
+
+def tokenizer(folder="words"):
+    """A folder with a tokenizer in which "w7" is token 7."""
+    words = {"type": "WordLevel", "vocab": {f"w{number}": number for number in range(80)}, "unk_token": "w0"}
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "tokenizer.json").write_text(json.dumps({"model": words, "pre_tokenizer": {"type": "Whitespace"}}))
+    return folder

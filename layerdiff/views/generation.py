@@ -1,6 +1,7 @@
 """The steps' part of a screen: how the error grows and, for a decoder, whether the text changes."""
 
 import json
+import math
 from collections.abc import Iterator
 
 from layerdiff.core.report import Generation, TokenChange
@@ -47,7 +48,7 @@ def lines(generation: Generation) -> Iterator[tuple[str, str]]:
         "token's chance",
         (
             f"changes by {100 * (generation.mean_delta_p or 0):+.2g} points on average, "
-            f"RMS {100 * (generation.rms_delta_p or 0):.2g}; perplexity {generation.perplexity_ratio:.4f} times"
+            f"RMS {100 * (generation.rms_delta_p or 0):.2g}; perplexity {generation.perplexity_ratio:.5g} times as high"
         ),
     )
 
@@ -57,11 +58,16 @@ def _change(change: TokenChange, sequences: int) -> str:
         return f"token {number}" if text is None else f"{_literal(text)} ({number})"
 
     where = f"step {change.step}" + (f" of sequence {change.sequence}" if sequences > 1 else "")
-    return (
-        f"at {where}: {token(change.reference_token, change.reference_text)} leads by "
-        f"{change.reference_margin:.2g} in the reference's logits, and "
-        f"{token(change.candidate_token, change.candidate_text)} by {change.candidate_margin:.2g} in the candidate's"
+    wanted, chosen = (
+        token(change.reference_token, change.reference_text),
+        token(change.candidate_token, change.candidate_text),
     )
+    lead = f"at {where}: {wanted} leads by {change.reference_margin:.2g} in the reference's logits"
+    if math.isnan(change.candidate_margin):
+        return f"{lead}, and the candidate's are NaN"
+    if not change.candidate_margin:
+        return f"{lead}, and ties with {chosen} in the candidate's"
+    return f"{lead}, and {chosen} by {change.candidate_margin:.2g} in the candidate's"
 
 
 def _literal(text: str) -> str:

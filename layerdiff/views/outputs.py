@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from layerdiff.core.report import Difference, Metric, Output, Report, Tolerance, Worst
 from layerdiff.core.text import count, figure, listing, plural, sample_names, samples_or_steps
+from layerdiff.core.vocabulary import Cause
 from layerdiff.views.screen import Screen
 from layerdiff.wording import metrics as words
 from layerdiff.wording.phrases import output_or_part
@@ -97,9 +98,16 @@ def sentences(report: Report, shown: Sequence[Output]) -> Iterator[str]:
     for names, found in readings.items():
         if any(row.name in (names, *names.split(",")) for row in shown):
             yield f"{names}: {', '.join(map(words.reading_of, found))}, on {words.basis_of(found[0], bool(steps))}"
+    if report.past_limit and report.other_metrics and not report.metrics and _is_only_too_coarse(report):
+        yield f"If {report.other_metrics[0].name} is what counts, --require sets a limit on that instead."
     for row in shown:
         if new := [f"{number:,} new {what}" for number, what in ((row.new_nan, "NaN"), (row.new_inf, "Inf")) if number]:
             yield f"{row.name}: {', '.join(new)}"
+
+
+def _is_only_too_coarse(report: Report) -> bool:
+    causes = {finding.cause for finding in report.findings}
+    return report.max_error is not None and bool(causes) and causes <= {Cause.AMPLIFIED, Cause.QUANTIZATION}
 
 
 def worst_of(worst: Worst, samples: int, steps: int | None) -> str:

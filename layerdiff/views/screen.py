@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from layerdiff.core.report import Answer, Finding
-from layerdiff.core.text import figure, printable
+from layerdiff.core.text import count, figure, printable, quoted
+from layerdiff.core.vocabulary import Cause
 
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold red", 4: "bold yellow"}  # by exit code
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -20,6 +21,7 @@ _ASCII = str.maketrans(
     {"▶": ">", "·": "|", "…": "~", "✗": "x", "✓": "+", "±": "+-", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))}
 )
 _GLUE = "\ue000"  # stands for a space that a line must not break at
+_FEW_FINDINGS = 3  # so many fit on the screen in full
 _MOST_FINDINGS = 5
 _MOST_NOTES = 8
 
@@ -70,10 +72,16 @@ class Screen:
 
     def findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            self.line(finding.cause, "bold red")
-            self.paragraph(finding.message, indent=2)
-            self.paragraph(finding.advice, "  Next:", "bold", indent=8)
-            self.line()
+            self._finding(finding)
+
+    def _finding(self, finding: Finding, alike: Sequence[Finding] = ()) -> None:
+        self.line(finding.cause, "bold red")
+        self.paragraph(finding.message, indent=2)
+        if alike:
+            nodes = quoted((each.nodes[-1] for each in alike), 2)
+            self.paragraph(f"{count(len(alike), 'more finding')} like it (--all): {nodes}.", indent=2)
+        self.paragraph(finding.advice, "  Next:", "bold", indent=8)
+        self.line()
 
     def answer(self, report: Answer, everything: bool = False) -> None:
         """Notes, findings, and last the verdict, where the eye lands."""
@@ -83,11 +91,22 @@ class Screen:
             self.paragraph(f"and {len(report.notes) - _MOST_NOTES} more (--all)", indent=6)
         if report.notes:
             self.line()
-        self.findings(report.findings if everything else report.findings[:_MOST_FINDINGS])
-        if len(report.findings) > _MOST_FINDINGS and not everything:
-            self.line(f"… {len(report.findings) - _MOST_FINDINGS} more findings (--all)")
+        groups = [[each] for each in report.findings] if everything else _alike(report.findings)
+        for first, *others in groups if everything else groups[:_MOST_FINDINGS]:
+            self._finding(first, others)
+        if len(groups) > _MOST_FINDINGS and not everything:
+            self.line(f"… {sum(map(len, groups[_MOST_FINDINGS:]))} more findings (--all)")
             self.line()
         self.paragraph(report.summary, report.verdict.upper(), style_of(report))
+
+
+def _alike(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """A value that is too large for one layer is so for each layer after it. Those findings go together."""
+    groups: dict[object, list[Finding]] = {}
+    for number, finding in enumerate(findings):
+        repeats = finding.cause in (Cause.OVERFLOW, Cause.UNDERFLOW) and finding.nodes and len(findings) > _FEW_FINDINGS
+        groups.setdefault((finding.cause, finding.advice) if repeats else number, []).append(finding)
+    return list(groups.values())
 
 
 def style_of(report: Answer) -> str:

@@ -1,8 +1,11 @@
 """Live TensorRT: `pytest -m gpu`. The full-size models are in benchmarks/tensorrt.py."""
 
 import importlib.util
+import json
 import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +15,23 @@ from onnx.reference import ReferenceEvaluator
 from polygraphy.comparator import RunResults
 from polygraphy.json import load_json
 
-from benchmarks.graphs import Builder, transformer
+from benchmarks.graphs import Builder, decoder, transformer
 from layerdiff import bisect, compare
 from layerdiff.graph import files
 from layerdiff.graph.retype import retype
-from tests.support import FIXTURES, changed, expected, findings, live, polygraphy, relative, saved, small
+from tests.support import (
+    FIXTURES,
+    changed,
+    environment,
+    expected,
+    findings,
+    live,
+    polygraphy,
+    relative,
+    saved,
+    small,
+    tokenizer,
+)
 
 pytestmark = pytest.mark.gpu
 RTX = importlib.util.find_spec("tensorrt") is None or os.environ.get("POLYGRAPHY_USE_TENSORRT_RTX", "0") != "0"
@@ -24,10 +39,18 @@ RTX = importlib.util.find_spec("tensorrt") is None or os.environ.get("POLYGRAPHY
 MOST_ROUNDING = 0.05
 
 
-def built(model, name):
+def built(model, name, *more):
     """An engine, as a user's own script would make it."""
     flags = ["--use-gpu"] if RTX else ["--strongly-typed"]
-    arguments = [saved(model, f"{name}.onnx"), "-o", f"{name}.engine", "--profiling-verbosity", "detailed", *flags]
+    arguments = [
+        saved(model, f"{name}.onnx"),
+        "-o",
+        f"{name}.engine",
+        "--profiling-verbosity",
+        "detailed",
+        *flags,
+        *more,
+    ]
     result = polygraphy("convert", *arguments, "--convert-to", "trt", POLYGRAPHY_USE_TENSORRT_RTX=str(int(RTX)))
     assert result.returncode == 0, result.stdout + result.stderr
     return f"{name}.engine"
@@ -196,3 +219,41 @@ def test_piece_by_piece_gives_the_same_answer():
     options = {"precision": "fp16", "memory": "64M", "candidate_model": changed(model, node, axis=2)}
     report = compare(model, sample(np.random.default_rng(0)), **options)
     assert findings(report) == [("fault", [node])] and report.builds > 2
+
+
+@pytest.mark.parametrize(("precision", "verdict"), [("fp32", "match"), ("fp16", "rounding")])
+def test_one_engine_serves_all_steps_of_a_decoder(cli, precision, verdict):
+    flags = [saved(decoder()), "--prompt", "w5 w9 w33", "--tokenizer", tokenizer(), "--precision", precision]
+    short, long = (cli("run", *flags, "--steps", steps) for steps in (2, 32))
+    assert (long.report["verdict"], long.report["builds"]) == (verdict, short.report["builds"])
+    assert long.report["generation"]["max_kl"] < 1e-3 and len(long.out.splitlines()) <= 50
+
+
+def test_a_decoders_engine_gives_the_figures_of_a_separate_loop(monkeypatch):
+    monkeypatch.setenv("POLYGRAPHY_USE_TENSORRT_RTX", str(int(RTX)))
+    model, profile = decoder(), []
+    for bound, new, past in (("min", 1, 0), ("opt", 1, 8), ("max", 8, 40)):
+        sizes = {"batch": 1, "length": new, "past": past, "total": new + past}
+        shapes = {
+            x.name: [sizes.get(d.dim_param, d.dim_value) for d in x.type.tensor_type.shape.dim]
+            for x in model.graph.input
+        }
+        profile += [f"--trt-{bound}-shapes", *(f"{name}:{shape}".replace(" ", "") for name, shape in shapes.items())]
+    engine = built(in_fp16(model), "decoder", *profile)
+    found = compare(model, {"input_ids": np.int64([[5, 9, 33]])}, steps=32, candidate=engine).generation
+    loop = f"""from polygraphy.backend.trt import EngineFromPath, TrtRunner
+from benchmarks.decoding import Decoder, decode
+import json
+with TrtRunner(EngineFromPath({engine!r})) as runner:
+    print(json.dumps(decode(Decoder("model.onnx"), Decoder("model.onnx", runner=runner), [5, 9, 33], 32)))"""
+    saved(model)
+    wanted = json.loads(subprocess.check_output([sys.executable, "-c", loop], env=environment()).splitlines()[-1])
+    for key in ("first_different_step", "top1_agreement", "mean_kl", "max_kl"):
+        assert getattr(found, key) == pytest.approx(wanted[key], rel=1e-3)
+
+
+def test_fix_meets_a_requirement_over_a_decoders_steps(cli):
+    np.savez("in.npz", input_ids=[[5, 9, 33]])
+    flags = [saved(decoder()), "--inputs", "in.npz", "--steps", 8, "--precision", "fp16", "--require", "kl<=1e-3"]
+    result = cli("fix", *flags, "-o", "out.onnx")
+    assert result.code == 0 and result.report["metrics"][0]["holds"] and result.report["latency_ms"]

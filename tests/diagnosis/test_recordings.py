@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import FIXTURES, expected, feeds_of, live, polygraphy, recorded, tensors_of
 
-RECORDINGS = sorted(path.parent.name for path in FIXTURES.glob("*/trt.json"))
+RECORDINGS = sorted(path.parent.name for path in FIXTURES.glob("*/trt.json*"))
 
 
 @pytest.mark.parametrize("command", ["run", "bisect"])

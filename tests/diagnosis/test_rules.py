@@ -16,7 +16,7 @@ from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.diagnosis.rules.verdict import conclude
 from layerdiff.session.opening import open_session
 from layerdiff.wording.report import finding_of
-from tests.support import FIXTURES, changed, small
+from tests.support import FIXTURES, changed, marked, small
 
 
 @contextlib.contextmanager
@@ -27,7 +27,7 @@ def evidence_of(model, inputs, **options):
 
 def recording(name):
     folder = FIXTURES / name
-    sides = {"candidate": folder / "trt.json", "candidate_plain": folder / "trt-plain.json"}
+    sides = {"candidate": marked(folder.name), "candidate_plain": folder / "trt-plain.json"}
     return evidence_of(folder / "model.onnx", folder / "inputs.json", **sides)
 
 

@@ -1,0 +1,229 @@
+"""One meaning of "meets the limit": samples, parts, padding, --only and --require."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from benchmarks import quantizers
+from layerdiff import InputError, assert_close, bisect, compare
+from tests.support import changed, findings, parsed, saved, small
+
+FP16 = {"candidate": "emulate", "precision": "fp16"}
+EMULATED = ("--candidate", "emulate", "--precision", "fp16")
+COARSE = "up = Add({}, big) {} = Sub(up, big)"  # in FP16 this rounds to steps of about big / 1000
+
+
+def normal(*shape, scale=1.0, seed=0):
+    return (np.random.default_rng([seed, *shape]).standard_normal(shape) * scale).astype(np.float32)
+
+
+def stored(feeds):
+    Path("in").mkdir()
+    for number, feed in enumerate(feeds):
+        np.savez(f"in/{number}.npz", **feed)
+    return "--inputs", "in"
+
+
+def kept(result):
+    return [each["node"] for each in result.report["kept"]]
+
+
+def cancelling(output="y"):
+    text = f"(float[8,64] x) => (float[8,64] {output}) {{{COARSE.format('x', output)}}}"
+    return parsed(text, big=np.float32(1000))
+
+
+@pytest.mark.parametrize("bad", [True, False])
+def test_every_command_holds_each_sample_to_the_limit(cli, bad):
+    feeds = [{"x": normal(8, 64, scale=1 if bad and number == 5 else 100, seed=number)} for number in range(8)]
+    for report in (compare(cancelling(), feeds, **FP16), bisect(cancelling(), feeds, **FP16)):
+        assert (report.exit_code, report.past_limit) == ((1, [5]) if bad else (0, []))
+        assert not bad or (report.worst.sample == 5 and "in sample 5" in report.findings[0].message)
+    fixed = cli("fix", saved(cancelling()), *stored(feeds), *EMULATED, "-o", "out.onnx")
+    assert fixed.report["verdict"] == ("failed" if bad else "fixed")  # the cure would leave nothing in FP16
+
+
+def detector(big, bias=0):
+    text = f"""(float[1,200,32] x) => (float[1,200,8] y) {{b = MatMul(x, v) s = Sigmoid(b) boxes = Mul(s, k)
+        m = MatMul(x, w) c = Add(m, bias) {COARSE.format("c", "down")} scores = Sigmoid(down)
+        y = Concat<axis=2>(boxes, scores)}}"""
+    weights = {"v": normal(32, 4, scale=0.2), "w": normal(32, 4, scale=0.2, seed=1)}
+    model = parsed(text, k=np.float32(640), big=np.float32(big), bias=np.float32(bias), **weights)
+    return model, {"x": normal(1, 200, 32)}
+
+
+def test_small_scores_do_not_hide_beside_large_boxes(cli):
+    model, feed = detector(8000)
+    report = compare(model, feed, **FP16)
+    assert report.outputs[0].rel_l2 < 0.002 and (report.exit_code, report.worst.part) == (1, "scores")
+    assert 'The part "scores" of "y"' in report.findings[0].message
+    fixed = cli("fix", saved(model), *stored([feed]), *EMULATED, "-o", "out.onnx")
+    assert fixed.code == 0 and "up_node" in kept(fixed)
+
+
+def test_a_part_that_is_nearly_zero_raises_no_alarm():
+    report = compare(*detector(200, bias=-14), **FP16)
+    assert report.outputs[0].parts[1].rel_l2 > 0.02 and report.verdict == "rounding"
+
+
+def test_each_printed_tolerance_holds_for_what_it_names(cli):
+    model, feed = detector(0)
+    result = cli("run", saved(model), *stored([feed]), *EMULATED)
+    boxes, scores = result.report["outputs"][0]["parts"]
+    assert (boxes["index"], scores["index"]) == (":, :, 0:4", ":, :, 4:8")
+    assert scores["suggested"]["atol"] < 0.01 < boxes["suggested"]["atol"]
+    reference = onnxruntime.InferenceSession("model.onnx").run(None, feed)[0]
+    checks = re.findall(r"(np\.allclose.*)  # for y", result.out)
+
+    def hold(candidate):
+        return [eval(check, {"np": np, "candidate": candidate, "reference": reference}) for check in checks]
+
+    assert hold(reference * 1.001) == [True, True] and hold(reference + 0.05) == [True, False]
+
+
+def masked(name, padded):
+    """Positions where the mask is 0 are far off. As padding they reach no other; else the mask only selects them."""
+    mixing = "shown = Mul(x, m) mean = ReduceMean(shown, one)" if padded else "mean = ReduceMean(x, one)"
+    text = f"""(float[2,8,16] x, int64[2,8] {name}) => (float[2,8,16] y) {{
+        wide = Unsqueeze({name}, two) m = Cast<to=1>(wide) real = Cast<to=9>(wide) {mixing}
+        {COARSE.format("x", "down")} picked = Where(real, x, down) y = Add(picked, mean)}}"""
+    feed = {"x": normal(2, 8, 16), name: np.int64(np.arange(8) < [[8], [4]])}
+    return parsed(text, big=np.float32(1000), one=[1], two=[2]), feed
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "select"])
+@pytest.mark.parametrize("padded", [True, False])
+def test_padding_follows_from_the_graph_and_not_from_a_name(name, padded):
+    report = compare(*masked(name, padded), **FP16)
+    assert report.exit_code == (0 if padded else 1)
+    assert [(each.input, each.value, each.axes) for each in report.padding] == [(name, 0, {"y": 1})] * padded
+
+
+def two_outputs():
+    text = f"(float[8,64] x) => (float[8,64] good, float[8,64] aux) {{good = Tanh(x) {COARSE.format('x', 'aux')}}}"
+    return parsed(text, big=np.float32(1000)), {"x": normal(8, 64)}
+
+
+@pytest.mark.parametrize(("only", "code"), [((), 1), ("go*", 0), ("aux", 1), (["good", "aux"], 1)])
+def test_only_chooses_the_outputs_that_count(only, code):
+    assert compare(*two_outputs(), only=only, **FP16).exit_code == code
+
+
+def test_a_fault_that_reaches_no_chosen_output_is_a_note():
+    model, feed = two_outputs()
+    sides = {"candidate": "ort", "candidate_model": changed(model, "good_node", "Softsign")}
+    assert findings(compare(model, feed, only="good", **sides)) == [("fault", ["good_node"])]
+    report = compare(model, feed, only="aux", **sides)
+    assert report.exit_code == 0 and "--only leaves out" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize(
+    ("require", "code"),
+    [("cosine(aux)>=0.9", 0), ("cosine(aux)>=0.999", 1), ("cosine(good)>=0.9", 1), ("cosine>=0.9", 0)],
+)
+def test_a_requirement_replaces_the_limit_for_its_outputs_alone(require, code):
+    report = compare(*two_outputs(), require=require, **FP16)
+    assert report.exit_code == code and all(each.holds for each in report.metrics) == ("999" not in require)
+
+
+def test_a_requirement_fails_within_the_limit_and_excuses_no_fault(cli):
+    model, feed = small()
+    result = cli("run", saved(model), *stored([feed]), *EMULATED, "--require", "psnr>=120")
+    [metric] = result.report["metrics"]
+    assert result.code == 1 and 60 < metric["value"] < 120 and "psnr(last_out)>=120 fails" in result.text
+    assert metric.items() >= {"name": "psnr", "output": "last_out", "limit": 120, "holds": False}.items()
+    report = compare(model, feed, candidate="ort", candidate_model=changed(model, "act", "Softsign"), require="psnr>=0")
+    assert report.metrics[0].holds and findings(report) == [("fault", ["act"])]
+
+
+def test_fix_searches_until_a_requirement_holds(cli):
+    model, feed = detector(8000)
+    arguments = ["fix", saved(model), *stored([feed]), *EMULATED, "-o", "out.onnx", "--require"]
+    Path("score.py").write_text("def gap(candidate, reference):\n    return abs(candidate - reference)[..., 4:].max()")
+    assert kept(cli(*arguments, "score.py:gap<=1")) == []
+    strict = cli(*arguments, "score.py:gap(y)<=0.01")
+    assert "up_node" in kept(strict) and strict.report["metrics"][0]["holds"]
+    assert (
+        compare("model.onnx", feed, candidate="emulate", candidate_model="out.onnx").outputs[0].parts[1].max_abs < 0.01
+    )
+    impossible = cli(*arguments, "score.py:gap<0")
+    assert impossible.code == 1 and "meets the requirements" in impossible.text
+
+
+def test_the_quantizer_ranking_answers_to_the_requirement():
+    model, samples = quantizers.network(0)
+    sides = {"candidate": "ort", "candidate_model": quantizers.quantized(model, samples), "max_error": 1e-4}
+    assert compare(model, samples, require="cosine>=0.5", **sides).verdict == "rounding"
+    [finding] = compare(model, samples, require="cosine>=0.9999999", **sides).findings
+    assert finding.cause == "quantization" and "fails" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("def mine(a, b):\n    return 1 / 0", r"score.py, line 2.*ZeroDivisionError"),
+        ("def mine(a, b):\n    return a - b", "Return one number"),
+        ("def mina(a, b):\n    return 1", 'Did you mean "mina"'),
+    ],
+)
+def test_a_bad_function(code, words):
+    Path("score.py").write_text(code)
+    with pytest.raises(InputError, match=words):
+        compare(*small(), candidate="ort", require="score.py:mine>=0")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"only": "god"}, 'Did you mean "good"'),
+        ({"only": "good", "require": "kl(aux)<=1"}, "--only leaves out"),
+        ({"require": "detections>=0.9"}, "cannot be measured"),
+    ],
+)
+def test_a_choice_that_fits_no_output(options, words):
+    with pytest.raises(InputError, match=words):
+        compare(*two_outputs(), candidate="ort", **options)
+
+
+def test_no_confident_box_is_no_pass_and_few_are_said_to_be_few():
+    sure, empty = (compare(*detector(0, bias), candidate="ort", require="detections>=0.999") for bias in (0, -14))
+    assert (sure.verdict, empty.verdict, empty.metrics[0].holds) == ("match", "inconclusive", None)
+    assert f"rests on {sure.metrics[0].count} boxes" in " ".join(sure.notes)
+
+
+@pytest.mark.parametrize(
+    ("output", "shown"),
+    [("logits", ["top1", "kl"]), ("audio", ["spectral"]), ("embedding", ["cosine"]), ("y", [])],
+)
+def test_a_metric_is_shown_unasked_only_for_its_kind(output, shown):
+    report = compare(cancelling(output), {"x": normal(8, 64, scale=100)}, **FP16)
+    assert [each.name for each in report.other_metrics] == shown
+    assert (report.outputs[0].top1_agreement is not None) == (output == "logits")
+
+
+def test_a_generator_of_tensors_in_assert_close():
+    torch = pytest.importorskip("torch")
+
+    def endless():
+        while True:
+            yield {"x": torch.ones(4, 16, requires_grad=True), "label": 3}
+
+    assert assert_close(small()[0], endless(), samples=3, candidate="ort").samples == 3
+
+
+def test_no_result_takes_the_place_of_a_script(cli):
+    model = saved(small()[0])
+    Path("load.py").write_text("def mine():\n    yield {'x': [[1.0] * 16]}")
+    np.ones(16, np.float32).tofile("x.bin")
+    for flag, value, file in (
+        ("--inputs", "load.py:mine", "load.py"),
+        ("--require", "load.py:mine>0", "load.py"),
+        ("--inputs", "x:x.bin", "x.bin"),
+    ):
+        for command in (["run", model, "--html", file], ["fix", model, "--precision", "fp16", "-o", file]):
+            assert "would overwrite" in " ".join(cli(*command, flag, value).err.split())
+    assert onnx.load(model) and Path("x.bin").stat().st_size == 64

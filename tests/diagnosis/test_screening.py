@@ -1,0 +1,75 @@
+"""Past 32 samples, the outputs are compared on all and the layers on a few."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from layerdiff import compare
+from tests.diagnosis.test_limit import EMULATED, FP16, cancelling, normal
+from tests.support import changed, findings, parsed, saved
+
+CLIPPED = "(float[4,16] x) => (float[4,16] y) {a = Relu(x) y = Tanh(a)}"
+LOADER = """import numpy as np
+def load_data():
+    for number in range(60):
+        yield {"x": np.random.default_rng(number).standard_normal((8, 64), np.float32) * (1 if number == 47 else 100)}
+"""
+
+
+def positive(count, but=()):
+    return [{"x": np.abs(normal(4, 16, seed=at)) - (at in but)} for at in range(count)]
+
+
+@pytest.mark.parametrize(("count", "more", "judged"), [(32, {}, 32), (33, {}, 4), (33, {"all_samples": True}, 33)])
+def test_how_many_are_judged(count, more, judged):
+    report = compare(parsed(CLIPPED), positive(count), **FP16, **more)
+    assert (report.verdict, report.samples) == ("rounding", count)
+    assert len(report.layer_samples or range(count)) == judged
+    assert ("--all-samples" in " ".join(report.setup)) == (judged < count)
+
+
+@pytest.mark.parametrize("bad", [0, 41, 99])
+def test_a_fault_that_one_sample_shows_is_found_under_its_number(bad):
+    model = parsed(CLIPPED)
+    report = compare(model, positive(100, [bad]), candidate="ort", candidate_model=changed(model, "a_node", "Abs"))
+    assert findings(report) == [("fault", ["a_node"])] and report.past_limit == [bad]
+    assert report.findings[0].sample == report.worst.sample == report.layers[0].worst.sample == bad
+
+
+def test_saved_outputs_are_screened_too():
+    model, feeds = parsed(CLIPPED), positive(40, [37])
+    wrong = onnxruntime.InferenceSession(changed(model, "a_node", "Abs").SerializeToString())
+    Path("out").mkdir()
+    for number, feed in enumerate(feeds):
+        np.savez(f"out/{number}.npz", y=wrong.run(None, feed)[0])
+    report = compare(model, feeds, candidate="out")
+    assert (report.verdict, report.past_limit) == ("diverged", [37]) and 37 in report.layer_samples
+
+
+def test_what_excuses_the_judged_samples_does_not_excuse_the_others():
+    model = parsed(CLIPPED)
+    sides = {"candidate": "ort", "candidate_model": changed(model, "a_node", "Abs"), "allow": ["a_node"]}
+    assert compare(model, positive(40, [3]), **sides).exit_code == 0
+    assert compare(model, positive(40, range(20)), **sides).verdict == "inconclusive"
+    assert compare(model, positive(40, range(20)), all_samples=True, **sides).exit_code == 0
+
+
+def test_a_screened_run_is_shown_and_continued(cli, monkeypatch):
+    Path("a").mkdir()
+    monkeypatch.chdir("a")
+    Path("load.py").write_text(LOADER + "def gap(a, b):\n    return abs(a - b).max()")
+    options = ["--data-loader-script", "load.py:load_data", *EMULATED]
+    result = cli("run", saved(cancelling()), *options, "--html", "page.html")
+    assert result.report["past_limit"] == [47] and "in sample 47" in Path("page.html").read_text(encoding="utf-8")
+    assert cli("show", "--export", "node.npz").report["sample"] == 47
+    assert 0.9 < np.load("node.npz")["reference.y"].std() < 1.1
+    unjudged = min(set(range(60)) - set(result.report["layer_samples"]))
+    assert "--all-samples" in cli("show", "--sample", unjudged).err
+
+    first = cli("run", "model.onnx", *options, "--require", "load.py:gap<=0.01", "--all-samples").report
+    monkeypatch.chdir(shutil.move(Path.cwd(), Path.cwd().with_name("moved")))
+    again = cli("bisect").report
+    assert (again["metrics"], again["layer_samples"]) == (first["metrics"], None)
