@@ -3,6 +3,8 @@
 import json
 import lzma
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -153,3 +155,17 @@ def tokenizer(folder="words"):
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "tokenizer.json").write_text(json.dumps({"model": words, "pre_tokenizer": {"type": "Whitespace"}}))
     return folder
+
+
+def four_bit(model, path="q4.onnx"):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(model), bits=4, block_size=16)
+    quantizer.process()
+    return saved(quantizer.model.model, path)
+
+
+def commands(manual):
+    """The arguments of each command in a text's shell blocks."""
+    lines = "".join(re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("layerdiff ")]

@@ -1,7 +1,6 @@
 """The public names, the package and the manual."""
 
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import pytest
 
 import layerdiff
 from layerdiff.cli import group, polygraphy
-from tests.support import ROOT, changed, environment, recorded, small
+from tests.support import ROOT, changed, commands, environment, recorded, small
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -46,15 +45,9 @@ def test_the_wheel_works_outside_the_checkout():
     assert Path("page.html").exists() and Path("site/layerdiff/py.typed").exists()
 
 
-def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    lines = "".join(blocks).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("layerdiff ")]
-
-
 def test_the_readmes_commands_run(cli):
     shutil.copytree(ROOT / "fixtures", "fixtures")
-    results = [(words[0], cli(*words, report=False)) for words in commands(PAGES[0])]
+    results = [(words[0], cli(*words, report=False)) for words in commands(PAGES[0].read_text(encoding="utf-8"))]
     codes = [("run", 1), ("show", 0), ("run", 1), ("bisect", 1), ("fix", 0), ("check", 0), ("inspect", 0)]
     assert [(name, result.code) for name, result in results] == codes
     assert all(result.out for _, result in results)
@@ -68,7 +61,7 @@ def test_the_readmes_picture_is_todays_screen(cli):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
-    for name, *words in commands(page):
+    for name, *words in commands(page.read_text(encoding="utf-8")):
         group.commands[name].make_context(name, words)
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -24,6 +24,7 @@ from layerdiff.diagnosis.fix.trials import FixSearch, Outcome
 from layerdiff.diagnosis.layout import Layout, Outputs
 from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.rules.overall import NothingToMeasure
+from layerdiff.diagnosis.rules.summary import Unmet
 from layerdiff.diagnosis.screening import MOST_JUDGED
 from layerdiff.graph import files
 from layerdiff.graph.model import Model
@@ -81,7 +82,7 @@ def _check(options: Options, precision: Precision) -> None:
 
 
 def _reference_outputs(session: Session) -> Outputs:
-    """Raises InputError if they give the target nothing to measure."""
+    """Raises InputError if they give a requirement nothing to measure, or fail it themselves."""
     session.progress("Running the reference")
     reference, _ = shipped_outputs(session, session.reference)
     if missing := [name for name in session.scope.outputs if name not in reference]:
@@ -89,6 +90,8 @@ def _reference_outputs(session: Session) -> Outputs:
     for metric in Standing(Layout(session), reference, reference).metrics:
         if metric.value is None:
             raise InputError(say(NothingToMeasure(metric)))
+        if not metric.holds:
+            raise InputError(say(Unmet([metric], unreachable=True, beside_allowed=False)))
     return reference
 
 

@@ -119,6 +119,16 @@ class Standing:
         return [metrics.measure(each, self.layout, self.run, self.expected, self.samples) for each in self.gauges]
 
     @cached_property
+    def unreachable(self) -> Sequence[Metric]:
+        """Those that fail, and would for the reference's own outputs too."""
+        return [
+            metric
+            for gauge, metric in zip(self.gauges, self.metrics, strict=True)
+            if metric.holds is False
+            and not metrics.measure(gauge, self.layout, self.expected, self.expected, self.samples).holds
+        ]
+
+    @cached_property
     def freed(self) -> frozenset[str]:
         """The outputs that answer to a requirement alone."""
         required = frozenset(name for gauge in self.gauges for name in gauge.outputs)

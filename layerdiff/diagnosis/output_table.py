@@ -35,13 +35,19 @@ def outputs(evidence: Evidence, measured: Sequence[Metric], *, suggest_for: Cont
         if name in evidence.totals:
             row.marked_rel_l2 = evidence.totals[name].figures()["rel_l2"]
         if name in suggest_for:
-            row.suggested = suggest(tally, evidence.format)
+            row.suggested = _telling(tally, evidence)
         if tally.reference_shape is None and not row.state:
             row.top1_agreement = values.get((MetricName.TOP1, name))
             row.lowest_cosine = values.get((MetricName.COSINE, name))
             _add_parts(row, evidence)
         rows.append(row)
     return rows
+
+
+def _telling(tally: Tally, evidence: Evidence) -> Tolerance | None:
+    """None if the samples' errors spread so far that an output of all zeros would pass."""
+    found = suggest(tally, evidence.format)
+    return None if found and tally.outside and found.atol >= tally.magnitude > 0 else found
 
 
 def _pieces(overall: Standing, name: str) -> Iterator[tuple[int, Part, Array, Array]]:
@@ -59,7 +65,7 @@ def _add_parts(row: Output, evidence: Evidence) -> None:
         indices.setdefault(part.name, set()).add(_spelled(part))
     for name, tally in tallies.items():
         index = indices[name].pop() if len(indices[name]) == 1 else None
-        suggested = suggest(tally, evidence.format) if row.suggested else None
+        suggested = _telling(tally, evidence) if row.suggested else None
         row.parts.append(OutputPart(name, index, **tally.figures(), suggested=suggested))
     row.suggested = _following_the_parts(row, evidence.overall) or row.suggested
 

@@ -31,7 +31,10 @@ def _outside(fact: summary.OutsideTolerance) -> str:
 
 @say.register
 def _unmet(fact: summary.Unmet) -> str:
-    return f"{failures_among(fact.metrics)}. No further cause could be named."
+    if fact.unreachable:
+        return f"{failures_among(fact.metrics)}. The reference's own outputs fail too, so check the requirement."
+    why = "--allow excuses no requirement." if fact.beside_allowed else "No further cause could be named."
+    return f"{failures_among(fact.metrics)}. {why}"
 
 
 @say.register
@@ -47,7 +50,8 @@ def _rounding(fact: summary.Rounding) -> str:
         lead = f"No other finding. The outputs differ by {figure(fact.error)}."
     else:
         lead = f"No fault. {'Quantization' if fact.quantized else 'Rounding'} costs the outputs {figure(fact.error)}."
-    return joined(lead, *map(say, fact.arithmetic), _on_tolerance(fact))
+    required = "Every requirement holds." if fact.required else None
+    return joined(lead, required, *map(say, fact.arithmetic), _on_tolerance(fact))
 
 
 def _on_tolerance(fact: summary.Rounding) -> str | None:

@@ -150,8 +150,9 @@ def test_fix_searches_until_a_requirement_holds(cli):
     assert (
         compare("model.onnx", feed, candidate="emulate", candidate_model="out.onnx").outputs[0].parts[1].max_abs < 0.01
     )
-    impossible = cli(*arguments, "score.py:gap<0")
+    impossible = cli(*arguments, "psnr>=999")
     assert impossible.code == 1 and "meets the requirements" in impossible.text
+    assert cli(*arguments, "score.py:gap<0").code == 2
 
 
 def test_the_quantizer_ranking_answers_to_the_requirement():
@@ -227,3 +228,22 @@ def test_no_result_takes_the_place_of_a_script(cli):
         for command in (["run", model, "--html", file], ["fix", model, "--precision", "fp16", "-o", file]):
             assert "would overwrite" in " ".join(cli(*command, flag, value).err.split())
     assert onnx.load(model) and Path("x.bin").stat().st_size == 64
+
+
+def test_no_tolerance_is_suggested_that_a_requirement_replaces_or_that_zeros_would_pass():
+    report = compare(*two_outputs(), require="cosine(aux)>=0.9", **FP16)
+    assert [row.suggested is None for row in report.outputs] == [False, True] and "requirement holds" in report.summary
+    report = compare(cancelling(), {"x": normal(8, 64, scale=0.3)}, max_error=1, **FP16)
+    assert report.verdict == "rounding" and report.outputs[0].suggested is None and "suggested" not in report.summary
+
+
+def test_rounding_is_not_blamed_for_a_requirement_that_something_else_fails():
+    model, feed = two_outputs()
+    Path("score.py").write_text("def gap(ours, theirs):\n    return abs(ours['good'] - theirs['good']).max()")
+    sides = {"candidate_model": changed(model, "good_node", "Softsign"), **FP16}
+    report = compare(model, feed, require="score.py:gap(good,aux)<=0.01", **sides)
+    assert findings(report) == [("fault", ["good_node"])] and not report.metrics[0].holds
+    report = compare(model, feed, require="score.py:gap(good,aux)<=0.01", allow="good_node", **sides)
+    assert (report.exit_code, report.findings) == (1, []) and "--allow excuses no requirement" in report.summary
+    report = compare(model, feed, require="score.py:gap(good,aux)<0", **FP16)
+    assert (report.exit_code, report.findings) == (1, []) and "check the requirement" in report.summary

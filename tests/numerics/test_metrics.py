@@ -81,7 +81,7 @@ def test_spectral_hears_pitch_and_not_phase():
 
 
 def scene(seed):
-    """Forty boxes apart, as centres and sizes, of which the first ten are confident, and their scores for five classes."""
+    """Forty boxes apart, as centres and sizes, and their scores for five classes. The first ten are confident."""
     random = np.random.default_rng(seed)
     places = np.hstack(
         [60.0 * np.transpose(np.divmod(random.permutation(100)[:40], 10)) + 50, random.uniform(20, 50, (40, 2))]

@@ -3,25 +3,17 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 
 from benchmarks.decoding import Decoder, decode
 from benchmarks.graphs import decoder
 from layerdiff import InputError, compare
-from tests.support import changed, findings, parsed, relative, saved, tokenizer
+from layerdiff.backends.tensorrt.corners import corners
+from tests.support import changed, findings, four_bit, parsed, relative, saved, tokenizer
 
 TOKENS = [5, 9, 33, 2]
 PROMPT = {"input_ids": np.int64([TOKENS])}
-
-
-def four_bit(model):
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-    quantizer = MatMulNBitsQuantizer(onnx.load(model), bits=4, block_size=16)
-    quantizer.process()
-    return saved(quantizer.model.model, "q4.onnx")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -151,3 +143,10 @@ def test_a_prompt_that_cannot_be_fed(options, words):
     Path("bad.json").write_text("{}")
     with pytest.raises(InputError, match=words):
         compare(decoder(), candidate="ort", **options)
+
+
+def test_a_profile_keeps_the_mask_as_long_as_the_cache_and_the_tokens():
+    seen = {"ids": [(1, 5), (1, 1), (1, 1)], "past": [(0,), (5,), (6,)], "mask": [(5,), (6,), (7,)]}
+    assert corners(seen, keep_sums=True) == {"ids": ([1, 1], [1, 5]), "past": ([0], [6]), "mask": ([1], [11])}
+    assert corners(seen, keep_sums=False)["mask"] == ([5], [7])
+    assert corners({**seen, "mask": [(5,), (6,), (8,)]}, keep_sums=True)["mask"] == ([5], [8])

@@ -16,6 +16,7 @@ from polygraphy.backend.trt.loader import BaseNetworkFromOnnx
 from polygraphy.logger import G_LOGGER
 
 from layerdiff.backends import cuda
+from layerdiff.backends.tensorrt.corners import corners
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Shapes
 from layerdiff.core.text import dims, near_miss
@@ -71,19 +72,22 @@ def _profile(network: Any, samples: Store | None, given: Mapping[str, Shapes]) -
         for name in shapes.keys() - inputs.keys():
             raise InputError(f'--{bound}-shapes names "{name}", which is no input.{near_miss(name, inputs)}')
     profile = loaders.Profile()
-    for name, tensor in inputs.items():
-        if samples is None or name not in samples:
-            continue
-        seen: list[Any] = [
-            np.atleast_1d(samples.get(name, sample)) if tensor.is_shape_tensor else samples.shape(name, sample)
-            for sample in range(len(samples))
+    if samples is None:
+        return profile
+    seen = {
+        name: [
+            np.atleast_1d(samples.get(name, each)).tolist() if tensor.is_shape_tensor else samples.shape(name, each)
+            for each in range(len(samples))
         ]
-        least, most = np.min(seen, axis=0), np.max(seen, axis=0)
-        usual = given["opt"].get(name)
+        for name, tensor in inputs.items()
+        if name in samples
+    }
+    for name, (least, most) in corners(seen, keep_sums=not any(given.values())).items():
+        usual: Any = given["opt"].get(name)
         if any(len(shapes.get(name, least)) != len(least) for shapes in given.values()):
             raise InputError(f'A shape given for "{name}" has another rank than its samples, {dims(most)}. Match it.')
-        low = given["min"].get(name, least if usual is None else np.minimum(least, usual))
-        high = given["max"].get(name, most if usual is None else np.maximum(most, usual))
+        low: Any = given["min"].get(name, least if usual is None else np.minimum(least, usual))
+        high: Any = given["max"].get(name, most if usual is None else np.maximum(most, usual))
         usual = most if usual is None else usual
         if (np.minimum(least, usual) < low).any() or (np.maximum(most, usual) > high).any():
             raise InputError(

@@ -63,6 +63,8 @@ def find_amplified(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         return Conclusions()
     past = {name: worst for name, worst in so_far.past_limit(evidence).items() if name not in so_far.open_outputs}
     past = {name: worst for name, worst in past.items() if strict or name not in so_far.accounted}
+    if so_far.findings:  # a metric cannot be split between those and rounding
+        past = {name: worst for name, worst in past.items() if not worst.unmet}
     findings: dict[str | None, AmplifiedRounding] = {}
     for name in sorted(past, key=lambda name: -past[name].error):
         finding = _finding(evidence, so_far, name, past[name])

@@ -1,6 +1,6 @@
 """What a rule gives back, and what it is shown of the rules before it."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from layerdiff.core.report import Quantizer
@@ -63,14 +63,18 @@ class Conclusions:
         else:
             for name, gap in (struck or evidence.ledger).standing.misses(coarse=coarse).items():
                 found[name] = Excess(gap.sample, session.numbering.number_of(gap.sample), gap.error, gap.part)
+        return found | dict(self._unmet(evidence))
+
+    def _unmet(self, evidence: Evidence) -> Iterator[tuple[str, Excess]]:
+        """A requirement on several outputs fails once: at one whose error has its explanation, or else at the worst."""
+        overall, explained = evidence.overall, {*self.accounted, *self.open_outputs}
         for gauge, metric in zip(overall.gauges, overall.metrics, strict=True):
-            for name in gauge.outputs if metric.holds is False else ():
-                error = max(
-                    (gap.error for gap in overall.gaps if (gap.output, gap.sample) == (name, metric.sample)),
-                    default=0.0,
-                )
-                found[name] = Excess(session.numbering.nearest(metric.sample), metric.sample, error, unmet=metric)
-        return found
+            if metric.holds is False and metric not in overall.unreachable:
+                gaps = [gap for gap in overall.gaps if gap.output in gauge.outputs and gap.sample == metric.sample]
+                gap = max(gaps, key=lambda gap: (gap.output in explained, gap.error), default=None)
+                name, error, part = (gap.output, gap.error, gap.part) if gap else (gauge.outputs[0], 0.0, None)
+                nearest = evidence.session.numbering.nearest(metric.sample)
+                yield name, Excess(nearest, metric.sample, error, part, metric)
 
     def samples_past_limit(self, evidence: Evidence) -> list[int]:
         """Among all of the user's, and whatever excuses them."""

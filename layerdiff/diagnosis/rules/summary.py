@@ -49,6 +49,8 @@ class Unmet(Fact):
     """These requirements fail, and there is no finding to blame."""
 
     metrics: Sequence[Metric]
+    unreachable: bool  # the reference fails one of them too
+    beside_allowed: bool
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Rounding(Fact):
     quantized: bool
     beside_allowed: bool
     tolerance_given: bool
+    required: bool  # there are requirements, and they hold
     magnitude: float | None  # of the float outputs that leave the default tolerance, if any do
     live: bool
 
@@ -96,6 +99,7 @@ def of_rounding(evidence: Evidence, error: float, *, beside_allowed: bool) -> Ro
         quantized=evidence.session.quantized,
         beside_allowed=beside_allowed,
         tolerance_given=evidence.session.options.tolerance_given,
+        required=bool(evidence.overall.metrics),
         magnitude=max((tally.magnitude for tally in outside), default=None),
         live=evidence.candidate.setup.live,
     )

@@ -1,5 +1,6 @@
 """The rules in their order, and the verdict that follows from their conclusions."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from layerdiff.core.vocabulary import Verdict
@@ -85,11 +86,14 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     # A tolerance is suggested only where nothing is wrong, so that it cannot bless a bug.
     suggesting = verdict in (Verdict.MATCH, Verdict.ROUNDING) and not accepted
     reordered = [gap.output for gap in evidence.overall.gaps if gap.reordered]
-    within_limit = set(evidence.outputs).difference(reordered, found.past_limit(evidence))
+    within_limit = set(evidence.outputs).difference(reordered, found.past_limit(evidence), evidence.overall.freed)
     # Below a result that was taken over, the error lacks all that came before.
     within_limit -= evidence.model.reach(name for node in taken_over.closed_nodes(evidence) for name in node.writes)
     layers = tables.layers(evidence, suggesting=suggesting)
     whole, others = evidence.overall, output_table.other_metrics(evidence.overall)
+    outputs = output_table.outputs(evidence, [*others, *whole.metrics], suggest_for=within_limit if suggesting else ())
+    if isinstance(summed_up, summary.Rounding) and not any(row.suggested for row in outputs if not row.state):
+        summed_up = dataclasses.replace(summed_up, magnitude=None)  # which would point to the tolerances
     return Diagnosis(
         verdict=verdict,
         summary=summed_up,
@@ -97,9 +101,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         allowed=accepted,
         notes=(*found.notes, *found.doubts) if verdict is Verdict.DIVERGED else found.notes,
         layers=layers,
-        outputs=output_table.outputs(
-            evidence, [*others, *whole.metrics], suggest_for=within_limit if suggesting else ()
-        ),
+        outputs=outputs,
         worst=whole.worst(coarse=found.is_coarse(evidence)),
         past_limit=found.samples_past_limit(evidence),
         metrics=whole.metrics,
@@ -120,8 +122,9 @@ def _verdict(evidence: Evidence, found: Conclusions) -> tuple[Verdict, Fact]:
     if findings := [each for each in found.findings if not is_allowed(evidence, each)]:
         return Verdict.DIVERGED, summary.of_findings(evidence, findings)
     past_limit = {} if inputs.doubted_inputs(found) else found.past_limit(evidence)
-    if any(each.unmet for each in past_limit.values()):
-        return Verdict.DIVERGED, summary.Unmet([each for each in evidence.overall.metrics if each.holds is False])
+    unmet = [each for each in evidence.overall.metrics if each.holds is False]
+    if unmet and not inputs.doubted_inputs(found):
+        return Verdict.DIVERGED, summary.Unmet(unmet, bool(evidence.overall.unreachable), bool(found.findings))
     if evidence.session.options.tolerance_given and past_limit:
         return Verdict.DIVERGED, summary.OutsideTolerance(list(past_limit))
     if found.doubts:
