@@ -8,7 +8,8 @@ from functools import cached_property
 from layerdiff.core.report import Metric, Worst
 from layerdiff.diagnosis import metrics
 from layerdiff.diagnosis.layout import Layout, Outputs
-from layerdiff.graph.parts import Part
+from layerdiff.graph.model import Model
+from layerdiff.graph.parts import Part, last_operator
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.order import in_order_of
 from layerdiff.numerics.stats import Tally
@@ -19,6 +20,9 @@ from layerdiff.session.session import Session
 _NEARLY_ZERO = 0.01
 # No application reads a probability below 0.1 as a detection. And of a few values, all may be near zero by chance.
 _SMALL = 0.1
+# A whole output of probabilities may be meant for rare events, so its floor is far lower: with the default limit it
+# excuses just the 1e-5 that Polygraphy does. That is enough for the score map of an empty image.
+_NO_CHANCE = 5e-4
 FEW = 16  # elements; with fewer, luck decides how large they and their errors are
 
 
@@ -58,9 +62,10 @@ def _gaps(layout: Layout, output: str, sample: int, ours: Array, theirs: Array) 
         tally = Tally(*options.tolerance).add(_chosen(ours, part, real), _chosen(theirs, part, real))
         whole = whole or tally
         error = tally.rel_l2
-        if part and tally.finite and not tally.exact and error > options.max_error:
-            error = min(error, _against_floor(tally, part, whole))
-            error = tally.rel_l2 if error > options.max_error else error
+        if tally.finite and not tally.exact and error > options.max_error:
+            floor = _floor_of(part, tally, whole) if part else _floor_of_whole(layout.session.model, output)
+            if floor and max(tally.peaks) <= options.max_error * floor:
+                error = max(tally.peaks) / floor
         if options.tolerance_given or tally.exact:
             past = bool(tally.outside)
         else:
@@ -75,10 +80,14 @@ def _chosen(values: Array, part: Part | None, real: Array | None) -> Array:
     return values[real & part.mask] if part else values[real]
 
 
-def _against_floor(tally: Tally, part: Part, whole: Tally) -> float:
+def _floor_of(part: Part, tally: Tally, whole: Tally) -> float:
     share = _SMALL if part.probabilities or tally.count < FEW else _NEARLY_ZERO
-    floor = share * (1.0 if part.probabilities else min(whole.magnitude, 1.0))
-    return max(tally.peaks) / floor if floor else tally.rel_l2
+    return share * (1.0 if part.probabilities else min(whole.magnitude, 1.0))
+
+
+def _floor_of_whole(model: Model, output: str) -> float:
+    """A softmax cannot be nearly zero as a whole."""
+    return _NO_CHANCE if last_operator(model, output) == "Sigmoid" else 0.0
 
 
 def error_of(layout: Layout, output: str, sample: int, ours: Array, theirs: Array) -> float:

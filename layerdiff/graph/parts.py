@@ -14,6 +14,7 @@ _DEEPEST = 3  # Concats in a row: YOLOv5 joins boxes and scores, and then its sc
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _IN_PLACE = ("Cast", "DequantizeLinear", "Identity", "QuantizeLinear")
 _SELECTS = ("Gather", "Slice", "Split")
+_CHANCES = ("Sigmoid", "Softmax")
 Shapes = Mapping[str, tuple[int, ...]]
 
 
@@ -90,12 +91,13 @@ def parts_of(model: Model, output: str, shapes: Shapes) -> list[Part]:
     except ValueError:  # the shapes are of a run that decided otherwise
         return []
     masks = {name: found == names.index(name) for name in names}
-    parts = [Part(name, mask, _is_probability(model, name)) for name, mask in masks.items() if mask.any()]
+    parts = [Part(name, mask, last_operator(model, name) in _CHANCES) for name, mask in masks.items() if mask.any()]
     return parts if len(parts) > 1 else []
 
 
-def _is_probability(model: Model, name: str) -> bool:
+def last_operator(model: Model, name: str) -> str | None:
+    """The one that computed this tensor's values, which later ones only moved or converted."""
     node = model.producer.get(name)
     while node and node.op in (*_RESHAPES, *_IN_PLACE, *_SELECTS, "Transpose"):
         node = model.producer.get(node.inputs[0])
-    return node is not None and node.op in ("Sigmoid", "Softmax")
+    return node.op if node else None

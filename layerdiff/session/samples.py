@@ -32,11 +32,17 @@ class RandomInputs:
 
 @dataclass(frozen=True)
 class MadeInputs:
-    """The samples lacked these inputs. The state, which is a cache or not, starts empty or at zero."""
+    """A language model's samples lacked these inputs. The cache starts empty."""
 
-    state: Sequence[str]
-    is_cache: bool
-    others: Sequence[str] = ()
+    cache: Sequence[str]
+    others: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ZeroState:
+    """A stream's samples lacked its state, so it starts as zeros of these shapes."""
+
+    shapes: Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class StepsAndSamples:
     steps: int
 
 
-SampleChoice = RandomInputs | MadeInputs | StepsAndSamples | Adjustment
+SampleChoice = RandomInputs | MadeInputs | ZeroState | StepsAndSamples | Adjustment
 
 
 @dataclass(frozen=True)
@@ -145,7 +151,7 @@ def _of_language_model(
             first = language.completed(feed, options.shapes)
             if made := [name for name in first if name not in feed]:
                 cache = [name for name in made if name in language.state]
-                tell(MadeInputs(cache, True, [name for name in made if name not in cache]))
+                tell(MadeInputs(cache, [name for name in made if name not in cache]))
             yield from language.steps_from(first, options.steps or 1)
 
     return feeds(), feedback
@@ -181,8 +187,8 @@ def _of_streams(
         for stream in streams:
             first = given.sample(stream[0])
             start = _starting_state(model, carried, first, options)
-            if made := [name for name in start if name not in first]:
-                tell(MadeInputs(made, False))
+            if made := [name for name in start if name not in first and name not in model.initializers]:
+                tell(ZeroState({name: start[name].shape for name in made}))
             if len(stream) != steps and has_other_inputs:
                 tell(StepsAndSamples(len(stream), steps))
             yield from ({**given.sample(stream[step % len(stream)]), **start} for step in range(steps))
@@ -193,8 +199,11 @@ def _of_streams(
 
 def _starting_state(model: Model, carried: Mapping[str, str], first: Feed, options: Options) -> Feed:
     symbols, found = state.symbol_sizes(model, first), {}
+    batches = {len(value) for name, value in first.items() if name not in carried and value.ndim > 1}
     for spec in (each for each in model.inputs if each.name in carried):
         sizes = {axis: symbols[size] for axis, size in enumerate(spec.shape or ()) if size in symbols}
+        if len(axes := state.open_axes(spec)) == len(batches) == 1:  # exporters often leave the batch's axis unnamed
+            sizes = sizes or {axes[0]: min(batches)}
         if spec.name in first:
             found[spec.name] = first[spec.name]
         elif spec.name in model.initializers:

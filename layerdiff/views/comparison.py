@@ -5,7 +5,7 @@ from layerdiff.core.text import command, count, dims, figure, percent, plural
 from layerdiff.core.vocabulary import Cause
 from layerdiff.views import generation, outputs
 from layerdiff.views.outputs import max_abs
-from layerdiff.views.screen import Screen, error_curve, shortened
+from layerdiff.views.screen import Screen, error_bars, shortened
 
 _ROWS = 8  # in a table, so that a report fits one screen
 _QUANTIZERS = 8
@@ -109,7 +109,10 @@ def _layers(screen: Screen, report: Report, everything: bool) -> None:
 
 def _by_depth(layers: list[Layer], width: int = 32) -> str:
     errors = [row.rel_l2 if row.rel_l2 <= 1 else 1.0 for row in layers if row.rel_l2 is not None and row.rel_l2 != 0]
-    return error_curve(errors, width)
+    if not errors:
+        return "none"
+    bars, highest = error_bars(errors, width)
+    return f"{bars} to {figure(highest)}"
 
 
 def _quantizers(screen: Screen, report: Report, everything: bool) -> None:

@@ -22,7 +22,10 @@ def show(screen: Screen, detail: Detail, everything: bool = False) -> None:
         fact("note", note)
     if row := detail.layer:
         own = f"own {figure(row.own_error)}, inherited {figure(row.inherited_error)}"
-        fact("error", f"total {figure(row.rel_l2)}, {own} (relative L2, all samples); largest {figure(row.max_abs)}")
+        fact(
+            "error",
+            f"total {figure(row.rel_l2)}, {own} (relative L2, all judged samples); largest {figure(row.max_abs)}",
+        )
         fact(
             "ran in",
             row.arithmetic and arithmetic(row) + (f", {row.arithmetic_detail}" if row.arithmetic_detail else ""),

@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from layerdiff.core.report import Generation, TokenChange
 from layerdiff.core.text import count, figure, percent
-from layerdiff.views.screen import Screen, error_curve
+from layerdiff.views.screen import Screen, error_bars
 
 _BARS = 32
+_OFF_THE_SCALE = 10.0  # relative error; NaN and all that is larger get the full bar
 _LONGEST_TEXT = 90  # characters, which leave room for the label in one line
 _LABEL = 18  # columns
 
@@ -21,9 +22,7 @@ def show(screen: Screen, generation: Generation) -> None:
 
 def lines(generation: Generation) -> Iterator[tuple[str, str]]:
     """Each with its label."""
-    smallest = min(filter(None, generation.errors), default=0.0)
-    errors = [min(error or smallest, 1.0) for error in generation.errors] if smallest else []
-    yield "error by step", error_curve(errors, _BARS)
+    yield "error by step", _by_step(generation.errors)
     if generation.top1_agreement is None:
         return
     if generation.text:
@@ -51,6 +50,14 @@ def lines(generation: Generation) -> Iterator[tuple[str, str]]:
             f"RMS {100 * (generation.rms_delta_p or 0):.2g}; perplexity {generation.perplexity_ratio:.5g} times as high"
         ),
     )
+
+
+def _by_step(errors: Sequence[float]) -> str:
+    smallest = min(filter(None, errors), default=0.0)
+    if not smallest:
+        return "none"
+    bars, _ = error_bars([min(error or smallest, _OFF_THE_SCALE) for error in errors], _BARS)
+    return f"{bars} first {figure(errors[0])}, last {figure(errors[-1])}"
 
 
 def _change(change: TokenChange, sequences: int) -> str:

@@ -99,7 +99,8 @@ def sentences(report: Report, shown: Sequence[Output]) -> Iterator[str]:
         if any(row.name in (names, *names.split(",")) for row in shown):
             yield f"{names}: {', '.join(map(words.reading_of, found))}, on {words.basis_of(found[0], bool(steps))}"
     if report.past_limit and report.other_metrics and not report.metrics and _is_only_too_coarse(report):
-        yield f"If {report.other_metrics[0].name} is what counts, --require sets a limit on that instead."
+        names = listing(dict.fromkeys(each.name for each in report.other_metrics), last="or")
+        yield f"If {names} is what counts, --require sets a limit on that instead."
     for row in shown:
         if new := [f"{number:,} new {what}" for number, what in ((row.new_nan, "NaN"), (row.new_inf, "Inf")) if number]:
             yield f"{row.name}: {', '.join(new)}"

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from layerdiff.core.report import Answer, Finding
-from layerdiff.core.text import count, figure, printable, quoted
+from layerdiff.core.text import count, printable, quoted
 from layerdiff.core.vocabulary import Cause
 
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold red", 4: "bold yellow"}  # by exit code
@@ -131,15 +131,13 @@ def sparkline(levels: Iterable[float]) -> str:
     return "".join(_BLOCKS[min(int(max(level, 0) * len(_BLOCKS)), len(_BLOCKS) - 1)] for level in levels)
 
 
-def error_curve(errors: Sequence[float], width: int) -> str:
-    """Each bar is the median of a run of these errors, on a log scale. None of them may be zero."""
+def error_bars(errors: Sequence[float], width: int) -> tuple[str, float]:
+    """Each bar is the median of a run of these errors, which are above zero, on a log scale; and the highest's."""
     bars = min(width, len(errors))
     runs = [sorted(errors[bar * len(errors) // bars : (bar + 1) * len(errors) // bars]) for bar in range(bars)]
     logs = [math.log10(run[len(run) // 2]) for run in runs]
-    if not logs:
-        return "none"
     low, high = min(*logs, max(logs) - 1), max(logs)
-    return f"{sparkline((each - low) / (high - low) for each in logs)} to {figure(10**high)}"
+    return sparkline((each - low) / (high - low) for each in logs), 10**high
 
 
 def errors() -> Screen:

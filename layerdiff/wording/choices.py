@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from layerdiff.backends.select import Lack, Substitute
-from layerdiff.core.text import count, listing, quoted
+from layerdiff.core.text import count, dims, listing, quoted
 from layerdiff.session.numbering import FirstSampleOnly, LayersOnFew
-from layerdiff.session.samples import MadeInputs, RandomInputs, StepsAndSamples
+from layerdiff.session.samples import MadeInputs, RandomInputs, StepsAndSamples, ZeroState
 from layerdiff.session.session import ComputedByFunction, MatchedByPlace
 from layerdiff.session.stand_ins import SameNoise
 from layerdiff.wording import loaders  # noqa: F401  (registers its sentences)
@@ -70,10 +70,14 @@ def _random_inputs(fact: RandomInputs) -> str:
 
 @say.register
 def _made_inputs(fact: MadeInputs) -> str:
-    if not fact.is_cache:
-        return f"The state {quoted(fact.state)} starts at zero, or at its default."
-    cache = [f"an empty cache of {count(len(fact.state), 'input')}"] if fact.state else []
+    cache = [f"an empty cache of {count(len(fact.cache), 'input')}"] if fact.cache else []
     return f"Made to go with the tokens: {listing([*cache, *fact.others], 6)}."
+
+
+@say.register
+def _zero_state(fact: ZeroState) -> str:
+    names = listing((f'"{name}" ({dims(shape)})' for name, shape in fact.shapes.items()), 3)
+    return f"The state starts at zero: {names}."
 
 
 @say.register

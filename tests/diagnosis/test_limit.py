@@ -70,6 +70,12 @@ def test_a_part_that_is_nearly_zero_raises_no_alarm():
     assert report.outputs[0].parts[1].rel_l2 > 0.02 and report.verdict == "rounding"
 
 
+@pytest.mark.parametrize(("logit", "code"), [(-20, 0), (-6, 1)])
+def test_a_whole_output_of_chances_may_be_rare_but_not_nothing(logit, code):
+    text = f"(float[8,64] x) => (float[8,64] y) {{{COARSE.format('x', 'down')} y = Sigmoid(down)}}"
+    assert compare(parsed(text, big=np.float32(1000)), {"x": normal(8, 64) + logit}, **FP16).exit_code == code
+
+
 def test_each_printed_tolerance_holds_for_what_it_names(cli):
     model, feed = detector(0)
     result = cli("run", saved(model), *stored([feed]), *EMULATED)

@@ -150,3 +150,16 @@ def test_a_profile_keeps_the_mask_as_long_as_the_cache_and_the_tokens():
     assert corners(seen, keep_sums=True) == {"ids": ([1, 1], [1, 5]), "past": ([0], [6]), "mask": ([1], [11])}
     assert corners(seen, keep_sums=False)["mask"] == ([5], [7])
     assert corners({**seen, "mask": [(5,), (6,), (8,)]}, keep_sums=True)["mask"] == ([5], [8])
+
+
+@pytest.mark.parametrize("shape", ["?,4", "?,?"])
+def test_a_states_one_open_axis_is_the_batchs(shape):
+    model = parsed(
+        f"(float[?,4] x, float[{shape}] h) => (float[?,4] y, float[?,4] next) {{next = Add(h, x) y = Neg(next)}}"
+    )
+    options = {"feedback": "next=h", "steps": 2, "candidate": "ort"}
+    if shape == "?,?":
+        with pytest.raises(InputError, match="--shapes"):
+            compare(model, {"x": np.ones((3, 4))}, **options)
+        options["shapes"] = "h:3x4"
+    assert 'The state starts at zero: "h" (3x4).' in compare(model, {"x": np.ones((3, 4))}, **options).setup
