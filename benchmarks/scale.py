@@ -35,7 +35,9 @@ def growth(folder):
         costs = []
         for model, samples in pair:
             onnx.save(model, folder / "model.onnx")
-            cost, report = layerdiff("run", "model.onnx", "--candidate", "ort", "--samples", samples, cwd=folder)
+            cost, report = layerdiff(
+                "run", "model.onnx", "--candidate", "ort", "--samples", samples, "--all-samples", cwd=folder
+            )
             assert report["verdict"] == "match"
             costs.append(cost)
         print(f"{label:30}{costs[0]}  to {costs[1]}: {costs[1].seconds / costs[0].seconds:.1f} times", flush=True)

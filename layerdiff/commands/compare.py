@@ -19,8 +19,8 @@ from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.runs import folder
 from layerdiff.runs.origin import Origin
 from layerdiff.runs.run import Run
+from layerdiff.session.choices import FirstSampleOnly
 from layerdiff.session.excerpts import excerpt
-from layerdiff.session.numbering import FirstSampleOnly
 from layerdiff.session.opening import open_session
 from layerdiff.session.session import Session
 from layerdiff.wording import runs as words

@@ -14,8 +14,8 @@ from layerdiff.diagnosis.layout import Layout
 from layerdiff.diagnosis.limit import Gap, Standing
 from layerdiff.numerics.formats import is_float
 from layerdiff.numerics.stats import distance
+from layerdiff.session.choices import LayersOnFew
 from layerdiff.session.excerpts import excerpt, shipped_outputs
-from layerdiff.session.numbering import LayersOnFew
 from layerdiff.session.observe import lender_in
 from layerdiff.session.session import Session
 

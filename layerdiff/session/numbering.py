@@ -21,17 +21,3 @@ class Numbering:
         if self.chosen is None:
             return number
         return max((sample for sample, each in enumerate(self.chosen) if each <= number), default=0)
-
-
-@dataclass(frozen=True)
-class LayersOnFew:
-    """The outputs were compared on all samples or steps, and the layers judged on those chosen."""
-
-    numbering: Numbering
-
-
-@dataclass(frozen=True)
-class FirstSampleOnly:
-    """The run on all samples failed with these words, so the first was looked into by itself."""
-
-    words: str

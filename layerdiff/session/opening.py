@@ -21,11 +21,12 @@ from layerdiff.graph import files, twins
 from layerdiff.graph.float_types import computes_in_fp16
 from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
+from layerdiff.session.choices import Choice, ComputedByFunction, MatchedByPlace
 from layerdiff.session.excerpts import with_reference_steps
 from layerdiff.session.numbering import Numbering
 from layerdiff.session.samples import stored_samples
 from layerdiff.session.scope import Scope
-from layerdiff.session.session import Choice, ComputedByFunction, MatchedByPlace, Session, SideSetup, Workspace
+from layerdiff.session.session import Session, SideSetup, Workspace
 from layerdiff.session.stand_ins import SameNoise, StandIns
 
 

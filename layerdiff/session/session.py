@@ -33,12 +33,12 @@ from layerdiff.graph.parts import shapes_needed
 from layerdiff.graph.quantizers import is_quantized
 from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.session.around import Run, RunAround
+from layerdiff.session.choices import Choice
 from layerdiff.session.functions import in_own_type
-from layerdiff.session.numbering import FirstSampleOnly, LayersOnFew, Numbering
+from layerdiff.session.numbering import Numbering
 from layerdiff.session.padding import find_padding
-from layerdiff.session.samples import SampleChoice
 from layerdiff.session.scope import Scope
-from layerdiff.session.stand_ins import SameNoise, StandIns
+from layerdiff.session.stand_ins import StandIns
 
 _SHARE_OF_FREE_MEMORY = 0.7  # the sizes that are budgeted are estimates, and the machine has other work
 
@@ -47,28 +47,6 @@ Owned = TypeVar("Owned", bound=Source)
 
 class BudgetSpent(Exception):
     """A search may build no more."""
-
-
-@dataclass(frozen=True)
-class MatchedByPlace:
-    """These names mean other tensors in the candidate's model, so its tensors were paired by their places."""
-
-    names: Sequence[str]
-    model: str
-
-
-@dataclass(frozen=True)
-class ComputedByFunction:
-    """The candidate lacks these operators too, so it took their results from the functions in these files."""
-
-    operators: Sequence[str]
-    files: Sequence[str]
-    holders: Sequence[str]  # nodes with such an operator in their bodies, which layerdiff computed whole
-
-
-Choice = (
-    select.Substitute | SampleChoice | MatchedByPlace | SameNoise | ComputedByFunction | LayersOnFew | FirstSampleOnly
-)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from layerdiff.backends.select import Lack, Substitute
 from layerdiff.core.text import count, dims, listing, quoted
-from layerdiff.session.numbering import FirstSampleOnly, LayersOnFew
+from layerdiff.session.choices import ComputedByFunction, FirstSampleOnly, LayersOnFew, MatchedByPlace
 from layerdiff.session.samples import MadeInputs, RandomInputs, StepsAndSamples, ZeroState
-from layerdiff.session.session import ComputedByFunction, MatchedByPlace
 from layerdiff.session.stand_ins import SameNoise
 from layerdiff.wording import loaders  # noqa: F401  (registers its sentences)
 from layerdiff.wording.phrases import named_samples
