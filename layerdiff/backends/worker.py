@@ -18,6 +18,7 @@ from layerdiff.core.errors import BackendError, Failure, InputError, LayerdiffEr
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from layerdiff.backends.worker import serve; serve(sys.argv[1])"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m|\x00")
+_ANNOUNCED = re.compile(r"\x1esample (\d*)\x1e")
 _LAST_LINES = 6  # of a runtime's output: room for a cause and the errors that follow from it
 _START_TIMEOUT = 120  # seconds; an import from a cold disk can outlast a short --timeout
 
@@ -73,13 +74,14 @@ class Worker:
             finally:
                 alarm.cancel()
             self._output.seek(0)
-            self.log = _COLOURS.sub("", self._output.read().decode(errors="replace"))
+            printed = self._output.read().decode(errors="replace")
+            self.log = _COLOURS.sub("", _ANNOUNCED.sub("", printed))
             self._output.truncate(0)
         if status == "done":
             return result
         if status == "explained":
             raise result
-        raise self._failure(status, result, process.returncode)
+        raise self._failure(status, result, process.returncode, _last_announced(printed))
 
     def describe(self) -> Any:
         """The answer of the module's `describe`, which is the first call and so shows whether the runtime imports."""
@@ -88,7 +90,7 @@ class Worker:
         except RunFailure as error:
             raise Unavailable(f"{self.title} cannot be imported:", "Run `layerdiff doctor`.", error.words) from None
 
-    def _failure(self, kind: Failure, error: str, code: int | None) -> RunFailure:
+    def _failure(self, kind: Failure, error: str, code: int | None, sample: int | None) -> RunFailure:
         lines = [line.strip()[:400] for line in (*self.log.splitlines(), *error.splitlines()) if line.strip()]
         words = "\n".join(list(dict.fromkeys(line for line in lines if "[V:" not in line))[-_LAST_LINES:])
         if kind is Failure.HUNG:
@@ -99,7 +101,7 @@ class Worker:
         else:
             what = "failed."
         quoted = "".join(f"\n  {line}" for line in words.splitlines())
-        return RunFailure(f"{self.title} {what}" + (f" Its last words:{quoted}" if words else ""), kind, words)
+        return RunFailure(f"{self.title} {what}" + (f" Its last words:{quoted}" if words else ""), kind, words, sample)
 
     def _release(self) -> None:
         for stream in (self._process.stdin, self._process.stdout, self._output):
@@ -115,6 +117,16 @@ class Worker:
             self._process.kill()  # in case a call replaced it meanwhile
             self._process.wait()
             self._release()
+
+
+def announce(sample: int | None) -> None:
+    """The child is now at this sample, or at none. It goes to the log, which outlasts a crash or a hang."""
+    os.write(2, f"\x1esample {'' if sample is None else sample}\x1e".encode())
+
+
+def _last_announced(printed: str) -> int | None:
+    numbers = _ANNOUNCED.findall(printed)
+    return int(numbers[-1]) if numbers and numbers[-1] else None
 
 
 def _leave_with(parent: int) -> None:

@@ -51,9 +51,15 @@ class Failure(Word):
 
 
 class RunFailure(BackendError):
-    """A runtime that is present refused a model, crashed on it or hung. `words` are its own last ones."""
+    """A runtime that is present refused a model, crashed on it or hung. `words` are its own last ones.
 
-    def __init__(self, message: str, kind: Failure = Failure.REFUSED, words: str = "") -> None:
+    `sample` is the one that it was at, among those of its request, if that is known.
+    """
+
+    def __init__(
+        self, message: str, kind: Failure = Failure.REFUSED, words: str = "", sample: int | None = None
+    ) -> None:
         super().__init__(message)
         self.kind = kind
         self.words = words
+        self.sample = sample

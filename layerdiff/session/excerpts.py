@@ -28,7 +28,8 @@ def with_reference_steps(session: Session) -> Session:
     try:
         outputs = session.run_on(reference.runtime, Request(reference.model, session.inputs, feedback=feedback))
     except RunFailure as error:
-        message = f"The reference could not run {reference.model.label} through {feedback.steps} steps. {error}"
+        where = session.stopped_at(error)
+        message = f"The reference could not run {reference.model.label} through {feedback.steps} steps. {where}{error}"
         raise RunFailure(message, error.kind, error.words) from None
     feeds = (feed.items() for feed in feeds_of(session.inputs, outputs, feedback))
     inputs = Store.write(session.scratch.new("inputs"), feeds)

@@ -64,7 +64,8 @@ class Observer:
             try:
                 self._plain = self._run(())
             except RunFailure as error:
-                message = f"The {side.role} could not run {side.model.label}. {error}{self._way_around()}"
+                where = self.session.stopped_at(error)
+                message = f"The {side.role} could not run {side.model.label}. {where}{error}{self._way_around()}"
                 raise RunFailure(message, error.kind, error.words) from None
         elif self._plain is None and isinstance(side.source, Recording):
             shipped = (store for store in self._trace.stores if side.source.is_as_shipped(side.model, store))

@@ -19,6 +19,7 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.report import Padding
+from layerdiff.core.text import sample_names
 from layerdiff.core.vocabulary import Role
 from layerdiff.data.feedback import Feed, Feedback, Greedy, Results, run_samples
 from layerdiff.data.scratch import Scratch
@@ -175,6 +176,15 @@ class Session:
     @property
     def samples(self) -> range:
         return range(len(self.inputs))
+
+    def stopped_at(self, failure: RunFailure) -> str:
+        """A sentence on the sample that a run on these inputs failed at. A failure at the first may be any sample's."""
+        numbering = self.numbering
+        is_numbered = len(self.inputs) == (numbering.total if numbering.chosen is None else len(numbering.chosen))
+        if not failure.sample or not is_numbered:
+            return ""
+        name = sample_names([numbering.number_of(failure.sample)], numbering.total, numbering.steps)
+        return f"It stopped at {name}, counted from 0. "
 
     @property
     def implied_files(self) -> list[Path]:

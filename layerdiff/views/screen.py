@@ -56,7 +56,10 @@ class Screen:
             self.console.print(Text.assemble(head, self.text(text.replace(_GLUE, " "))), soft_wrap=True)
 
     def table(self, heads: Sequence[str], rows: Iterable[tuple[Sequence[str], str]], names: int = 0) -> None:
-        """Rows with their styles. Column `names` gives way, in the middle of each name, when the width is short."""
+        """Rows with their styles. Column `names` gives way, in the middle of each name, when the width is short.
+
+        What stands within the indent of that column's head, such as a mark, is no part of the name.
+        """
         cells = [([printable(cell) for cell in row], style) for row, style in rows]
         widths = [
             max(cell_len(row[column]) for row in (heads, *(row for row, _ in cells))) for column in range(len(heads))
@@ -66,7 +69,8 @@ class Screen:
         for head in heads:
             table.add_column(self.text(head), no_wrap=True, overflow="crop")
         for row, style in cells:
-            row[names] = shortened(row[names], room)
+            lead = row[names][: len(heads[names]) - len(heads[names].lstrip())]
+            row[names] = lead + shortened(row[names].removeprefix(lead), room - len(lead))
             table.add_row(*map(self.text, row), style=style)
         self.console.print(table)
 

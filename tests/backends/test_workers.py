@@ -17,6 +17,14 @@ from tests.support import process, saved, small
 ENDLESS = """<ir_version: 10, opset_import: ["": 20]> g (float[4] x) => (float[4] y) <int64 n = {1000000000000}> {
     y = Loop(n, "", x) <body = b (int64 i, bool c, float[4] s) => (bool d, float[4] r) {
         d = Identity(c) r = Cos(s) }> }"""
+CRASHING = """import os
+from layerdiff.backends.worker import announce
+def run(samples):
+    for sample in samples:
+        announce(sample)
+        print(end=".")
+    os.abort()
+"""
 
 
 @pytest.mark.no_gpu
@@ -50,6 +58,15 @@ def test_a_crashed_worker_is_reported_and_replaced():
         with pytest.raises(RunFailure, match="SIGABRT"):
             worker.call("abort")
         assert worker.call("getpid") != first
+
+
+@pytest.mark.parametrize(("announced", "sample"), [([0, 1, 2], 2), ([0, 1, 2, None], None), ([], None)])
+def test_a_crash_is_placed_at_the_sample_that_was_running(tmp_path, monkeypatch, announced, sample):
+    (tmp_path / "crashing.py").write_text(CRASHING)
+    monkeypatch.syspath_prepend(tmp_path)
+    with contextlib.closing(Worker("crashing", "The runtime", 30)) as worker, pytest.raises(RunFailure) as caught:
+        worker.call("run", samples=announced)
+    assert (caught.value.sample, caught.value.words) == (sample, "." * len(announced))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

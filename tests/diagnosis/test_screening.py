@@ -1,5 +1,6 @@
 """Past 32 samples, the outputs are compared on all and the layers on a few."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from layerdiff import compare
+from layerdiff import BackendError, compare
 from tests.diagnosis.test_limit import EMULATED, FP16, cancelling, normal
 from tests.support import changed, findings, parsed, saved
 
@@ -73,3 +74,24 @@ def test_a_screened_run_is_shown_and_continued(cli, monkeypatch):
     monkeypatch.chdir(shutil.move(Path.cwd(), Path.cwd().with_name("moved")))
     again = cli("bisect").report
     assert (again["metrics"], again["layer_samples"]) == (first["metrics"], None)
+
+
+LOOKUP = "(int64[2] ids, float[10,4] table) => (float[2,4] y) {e = Gather(table, ids) y = Tanh(e)}"
+
+
+@pytest.mark.parametrize(("count", "bad"), [(100, 57), (100, 99), (5, 3), (5, 0)])
+def test_a_sample_that_does_not_run_is_named_unless_any_might_not(count, bad):
+    feeds = [{"ids": np.array([1, 10 if at == bad else 9]), "table": normal(10, 4)} for at in range(count)]
+    with pytest.raises(BackendError, match="out of data bounds") as caught:
+        compare(parsed(LOOKUP), feeds, candidate="ort")
+    assert re.findall(r"stopped at sample (\d+)", str(caught.value)) == ([str(bad)] if bad else [])
+    assert "\x1e" not in str(caught.value)
+
+
+def test_a_step_that_does_not_run_is_named():
+    model = parsed("""(int64[1] at, float[3,4] table) => (float[1,4] y, int64[1] next) <int64[1] one = {1}>
+                      {y = Gather(table, at) next = Add(at, one)}""")
+    options = {"inputs": {"table": normal(3, 4)}, "candidate": "ort", "feedback": ["next=at"]}
+    assert compare(model, steps=3, **options).verdict == "match"
+    with pytest.raises(BackendError, match="stopped at step 3,"):
+        compare(model, steps=5, **options)

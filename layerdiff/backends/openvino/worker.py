@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from layerdiff.data.feedback import Feedback, run_samples
+from layerdiff.backends.samples import run_announced
+from layerdiff.data.feedback import Feedback
 from layerdiff.data.store import Store, dtype_named
 
 # Importing OpenVINO imports its model converter, which reports each import to its makers. Neither is needed here.
@@ -91,4 +92,4 @@ def run(
     """`outputs` names the model's outputs in their order."""
     compiled, samples = _compile(model, folder, hint), Store.open(inputs)
     request = compiled.create_infer_request()
-    run_samples(lambda feed: _infer(compiled, request, feed, outputs), samples, target, feedback)
+    run_announced(lambda feed: _infer(compiled, request, feed, outputs), samples, target, feedback)

@@ -13,8 +13,9 @@ import numpy as np
 import onnxruntime as ort
 from polygraphy.backend.onnxrt import OnnxrtRunner
 
+from layerdiff.backends.samples import run_announced
 from layerdiff.core.errors import InputError, Unavailable
-from layerdiff.data.feedback import Feed, Feedback, run_samples
+from layerdiff.data.feedback import Feed, Feedback
 from layerdiff.data.store import Store, dtype_named
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
@@ -146,7 +147,7 @@ def run(inputs: Path, target: Path, feedback: Feedback | None, **settings: Any) 
         while outputs:
             yield outputs.popitem()
 
-    run_samples(results, Store.open(inputs), target, feedback)
+    run_announced(results, Store.open(inputs), target, feedback)
 
 
 def load(**settings: Any) -> None:

@@ -16,11 +16,12 @@ from polygraphy.backend.trt.loader import BaseNetworkFromOnnx
 from polygraphy.logger import G_LOGGER
 
 from layerdiff.backends import cuda
+from layerdiff.backends.samples import run_announced
 from layerdiff.backends.tensorrt.corners import corners
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Shapes
 from layerdiff.core.text import dims, near_miss
-from layerdiff.data.feedback import Feedback, run_samples
+from layerdiff.data.feedback import Feedback
 from layerdiff.data.store import Store, dtype_named
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
@@ -226,7 +227,7 @@ def run(
     samples = Store.open(inputs)
     engine = _engine(samples, **settings)
     with loaders.TrtRunner(engine) as runner:
-        run_samples(lambda feed: _results(runner, feed), samples, target, feedback)
+        run_announced(lambda feed: _results(runner, feed), samples, target, feedback)
         return {
             "layers": _layers(engine) if describe else None,
             "latency": _latency(runner) if timed else None,
