@@ -39,12 +39,12 @@ def test_a_spoiled_scale_ranks_first(seed):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_costs_add_up_to_the_error(form):
-    report = compare(
-        MODEL, SAMPLES, candidate="ort", candidate_model=quantizers.quantized(MODEL, SAMPLES, form), max_error=0.2
-    )
+    # With signed weights, sums saturate on some CPUs, which is an error that no quantizer has.
+    other = quantizers.quantized(MODEL, SAMPLES, form, weight_type=QuantType.QUInt8)
+    report = compare(MODEL, SAMPLES, candidate="ort", candidate_model=other, max_error=0.2)
     assert report.verdict == "rounding" and not any("weighed" in note for note in report.notes)
     assert {"weight", "activation"} <= {row.kind for row in report.quantizers}
-    assert np.linalg.norm([row.cost for row in report.quantizers]) == pytest.approx(report.outputs[0].rel_l2, rel=0.3)
+    assert np.linalg.norm([row.cost for row in report.quantizers]) == pytest.approx(report.worst.error, rel=0.3)
 
 
 @pytest.mark.parametrize("form", FORMS)
