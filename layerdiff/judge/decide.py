@@ -16,7 +16,7 @@ from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Wh
 from layerdiff.judge.noise import TIES, noise_of
 from layerdiff.judge.replay import Replay
 from layerdiff.judge.stretch import LONG_STRETCH, Stretch
-from layerdiff.numerics.formats import FP32, Array, coarsest, is_unquantized_float
+from layerdiff.numerics.formats import FP16, FP32, Array, coarsest, is_unquantized_float
 from layerdiff.numerics.stats import gap, squares
 
 _BORDERLINE = 2  # times its limit; a long stretch's allowance comes from two draws of noise, and may be that far out
@@ -46,8 +46,7 @@ def judge_sample(
             if judgements[first := stretch.targets[0]].status is Status.FAULT:
                 judgements[first] = _as_integer_kernel(replay, inputs, sample, assumed) or judgements[first]
             for name in [name for name, each in judgements.items() if each.status is not Status.SOUND]:
-                its_own = replace(stretch, targets=[name])
-                judgements[name] = _from_further_up(evaluator, its_own, inputs, sample, assumed, judgements[name])
+                judgements[name] = _from_further_up(replay, name, inputs, sample, assumed, judgements[name])
             if stretch.length >= LONG_STRETCH and not replay.single:
                 judgements = {name: _unless_borderline(each) for name, each in judgements.items()}
         except CannotReplay as error:
@@ -82,22 +81,31 @@ def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assu
 
 
 def _from_further_up(
-    evaluator: Evaluator, stretch: Stretch, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
+    replay: Replay, name: str, inputs: Store, sample: int, assumed: Assumptions, unsound: Judgement
 ) -> Judgement:
     """What was returned as an operand need not be what was read. Each way to set it aside has to win its test."""
-    [name] = stretch.targets
+    evaluator, stretch = replay.evaluator, replace(replay.stretch, targets=[name])
+    actual = stretch.store.get(name, sample)
     for label, longer in further_up.stretches(evaluator.model, stretch, inputs, sample, assumed, unsound):
         try:
             again = Replay(evaluator, longer, inputs, sample)
         except CannotReplay:
             break
-        strictly = replace(assumed, presumed=())
-        judgement = judge_against(again, name, stretch.store.get(name, sample), strictly, again.exact(name))
+        exact = _with_inherited_overflow(again.exact(name), replay.exact(name), actual)
+        judgement = judge_against(again, name, actual, replace(assumed, presumed=()), exact)
         if judgement.status is Status.SOUND and not judgement.breaks_values:
             renamed = [replace(each, hypothesis=f"{each.hypothesis}, {label}") for each in judgement.attempts[-1:]]
             error_squares = unsound.error_squares if unsound.status is Status.FAULT else judgement.error_squares
             return replace(judgement, error_squares=error_squares, proven=False, attempts=(*unsound.attempts, *renamed))
     return unsound
+
+
+def _with_inherited_overflow(exact: Array, from_returned: Array, actual: Array) -> Array:
+    """An element that is too large is no new overflow if the operands, as they were returned, break it too."""
+    if not exact.shape == from_returned.shape == actual.shape or not all(map(is_unquantized_float, (exact, actual))):
+        return exact
+    inherited = (np.abs(exact) > FP16.largest) & ~np.isfinite(from_returned) & ~np.isfinite(actual)
+    return np.where(inherited, from_returned, exact)
 
 
 def _judge(replay: Replay, name: str, actual: Array, assumed: Assumptions) -> Judgement:

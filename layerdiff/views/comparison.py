@@ -59,7 +59,8 @@ def _chosen(report: Report) -> list[int]:
     ranked += [index for index, row in enumerate(layers) if row.tensor in tensors][:5]
     ranked += [index for index, row in enumerate(layers) if row.node in nodes][:3]
     ranked += [len(layers) - 1]
-    harmless = [index for index, row in enumerate(layers) if (row.own_error or 0) < 0.1]  # a mask is no story
+    # A mask is no story, and nor is the same rounded constant in each layer.
+    harmless = [index for index, row in enumerate(layers) if (row.own_error or 0) < 0.1 and row.op != "Constant"]
     ranked += sorted(harmless, key=lambda index: -(layers[index].own_error or 0))
     distinct = list(dict.fromkeys(ranked))
     return sorted(

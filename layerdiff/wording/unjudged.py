@@ -19,7 +19,8 @@ def _unverified(fact: unjudged.Unverified) -> str:
 def _unjudged(fact: unjudged.Unjudged) -> str:
     guess = f"its error is of the size of {str(fact.guessed).upper()}, which nothing else shows (--precision says so)"
     reason = because(fact.reason) or guess
-    return f"{count(len(fact.nodes), 'node')} could not be judged ({quoted(fact.nodes)}), because {reason}."
+    because_one = "because" if len(fact.nodes) == 1 else "one of them because"
+    return f"{count(len(fact.nodes), 'node')} could not be judged ({quoted(fact.nodes)}), {because_one} {reason}."
 
 
 @say.register

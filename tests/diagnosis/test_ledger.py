@@ -225,6 +225,13 @@ def test_an_fp16_file_is_really_rounded_or_else_a_note_says_what_a_gpu_does(scal
     assert on_ort.exit_code == 0 and ('overflows in "square"' in note) == overflows
 
 
+def test_a_widened_norm_is_judged_where_only_some_rows_are_too_large(tmp_path):
+    model, feeds = norm(1.0)
+    feeds["x"][0, 0], feeds["x"][1, 0] = 20000, 300
+    report = compare(model, feeds, candidate="ort", candidate_model=in_fp16(model, tmp_path))
+    assert (report.verdict, report.unjudged) == ("rounding", [])
+
+
 @pytest.mark.parametrize("candidate", ["emulate", "ort"])
 def test_an_overflow_that_both_sides_ship_is_a_finding(candidate):
     b = Builder()

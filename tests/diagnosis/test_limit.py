@@ -253,3 +253,14 @@ def test_rounding_is_not_blamed_for_a_requirement_that_something_else_fails():
     assert (report.exit_code, report.findings) == (1, []) and "--allow excuses no requirement" in report.summary
     report = compare(model, feed, require="score.py:gap(good,aux)<0", **FP16)
     assert (report.exit_code, report.findings) == (1, []) and "check the requirement" in report.summary
+
+
+def test_a_doubt_gives_the_error_of_the_worst_sample():
+    model, x = parsed("(float[64] x) => (float[64] y) {p = my.Mystery(x) y = Neg(p)}"), normal(64)
+    for side, factors in (("ours", (1, 1.01)), ("theirs", (1, 1))):
+        Path(side).mkdir()
+        for number, factor in enumerate(map(np.float32, factors)):
+            np.savez(f"{side}/{number}.npz", p=x * factor, y=-x * factor)
+    report = compare(model, [{"x": x}] * 2, candidate="ours", reference="theirs")
+    assert (report.verdict, report.unjudged) == ("inconclusive", ["p_node"])
+    assert report.summary.startswith("The outputs differ by 1.0e-02")

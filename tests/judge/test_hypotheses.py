@@ -342,6 +342,20 @@ def test_an_operand_read_before_it_overflowed(factor, status):
     assert (found["square_out"].event, found["y_out"].status) == (Event.OVERFLOW, status)
 
 
+@pytest.mark.parametrize(
+    ("rows", "factor", "status"), [(1, 1, Status.SOUND), (1, 1.1, Status.UNJUDGED), (..., 1.01, Status.FAULT)]
+)
+def test_such_an_operand_may_leave_some_of_the_results_too_large(rows, factor, status):
+    b, x = Builder(), X.copy()
+    x[0, 0], x[1, 0] = 20000, 300  # both squares overflow, and only the first row's mean
+    x = half(x)
+    model = b.model(b("ReduceMean", b("Pow", b.input("x", x.shape), 2.0, name="square"), [-1], name="y"))
+    mean = (x * x).mean(-1, keepdims=True)
+    mean[rows] *= factor
+    found = judged(model, {"x": x}, {"square_out": half(x * x), "y_out": half(mean)}, formats=["fp16"]).judgements
+    assert (found["square_out"].event, found["y_out"].status, found["y_out"].event) == (Event.OVERFLOW, status, None)
+
+
 def layers(count):
     b, weights = Builder(), [NORMAL(256, 256, scale=1 / 16) for _ in range(count)]
     y = b.input("x", X.shape)

@@ -1,6 +1,6 @@
 """What could not be judged or compared, and whether that leaves the verdict open."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from layerdiff.core.vocabulary import Precision
@@ -73,9 +73,15 @@ def find_unjudged(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     )
     if disputed:
         return recorded + Conclusions(doubts=[Disputed(unjudged)])
-    if errors := [evidence.outputs[name].rel_l2 for name in open_outputs if name not in so_far.accounted]:
-        return recorded + Conclusions(doubts=[DiffersBelowUnjudged(unjudged, max(errors))])
+    if unexplained := open_outputs.difference(so_far.accounted):
+        return recorded + Conclusions(doubts=[DiffersBelowUnjudged(unjudged, _worst_error(evidence, unexplained))])
     return recorded + Conclusions(notes=[unjudged])
+
+
+def _worst_error(evidence: Evidence, outputs: Collection[str]) -> float:
+    """As the limit measures it. A state that is fed back has no limit, and stands in where nothing else differs."""
+    errors = [gap.error for gap in evidence.overall.gaps if gap.output in outputs]
+    return max(errors or [evidence.outputs[name].rel_l2 for name in outputs])
 
 
 def _is_unsettled(evidence: Evidence, name: str) -> bool:
