@@ -17,19 +17,28 @@ from layerdiff.numerics.stats import distance
 from layerdiff.session.choices import LayersOnFew
 from layerdiff.session.excerpts import excerpt, shipped_outputs
 from layerdiff.session.observe import lender_in
+from layerdiff.session.room import disk_for
 from layerdiff.session.session import Session
 
 MOST_JUDGED = 32  # samples; the layers of each take seconds and many megabytes
+_MOST_BYTES = 16 << 30  # of the judged samples' tensors; more takes many minutes, and fills a small disk
 _WORST = 3
 _MOST_CHOSEN = 8  # with those that the worst of other outputs and requirements add
 _JUMP = 10  # times the error of the step before. Rounding adds up far more slowly
 _FP32_NOISE = 1e-6  # an error below this is no base to compare another with
 
 
+def most_judged(session: Session) -> int:
+    """Up to so many samples, the layers are judged on all. Where they are large, it is as few as would be chosen."""
+    count = min(len(session.inputs), MOST_JUDGED)
+    return _MOST_CHOSEN if count > _MOST_CHOSEN and disk_for(session, count) > _MOST_BYTES else MOST_JUDGED
+
+
 def needs_screening(session: Session) -> bool:
     """A side that takes over the other's inner results needs them for every sample anyway."""
-    is_many = len(session.inputs) > MOST_JUDGED and not session.options.all_samples
-    return session.feedback is not None or (is_many and lender_in(session) is None)
+    if session.feedback is not None:
+        return True
+    return not session.options.all_samples and len(session.inputs) > most_judged(session) and lender_in(session) is None
 
 
 def screen(session: Session) -> tuple[Session, Standing]:

@@ -12,9 +12,14 @@ _OVERHEAD = 1 << 29  # bytes: three interpreters with their libraries
 _SMALLEST_BATCH = 1 << 24  # bytes; below this, more builds cost time and save nothing beside that overhead
 
 
-def check_disk(session: Session) -> None:
+def disk_for(session: Session, samples: int) -> int:
+    """The bytes that both sides' tensors take, on so many of the largest sample."""
     live_sides = sum(side.live for side in (session.candidate, session.reference))
-    needed = sum(session.sizes.values()) * len(session.inputs) * live_sides
+    return sum(session.sizes.values()) * samples * live_sides
+
+
+def check_disk(session: Session) -> None:
+    needed = disk_for(session, len(session.inputs))
     free = shutil.disk_usage(session.scratch.path).free
     if needed > free:
         raise InputError(

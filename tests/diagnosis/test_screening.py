@@ -1,4 +1,4 @@
-"""Past 32 samples, the outputs are compared on all and the layers on a few."""
+"""With many or large samples, the outputs are compared on all and the layers on a few."""
 
 import re
 import shutil
@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 from layerdiff import BackendError, compare
+from layerdiff.diagnosis import screening
 from tests.diagnosis.test_limit import EMULATED, FP16, cancelling, normal
 from tests.support import changed, findings, parsed, saved
 
@@ -30,6 +31,20 @@ def test_how_many_are_judged(count, more, judged):
     assert (report.verdict, report.samples) == ("rounding", count)
     assert len(report.layer_samples or range(count)) == judged
     assert ("--all-samples" in " ".join(report.setup)) == (judged < count)
+
+
+@pytest.mark.parametrize(
+    ("count", "room", "more", "is_screened"),
+    [(12, 12, {}, False), (12, 11, {}, True), (8, 1, {}, False), (12, 1, {"all_samples": True}, False)],
+)
+def test_large_samples_are_screened_though_they_are_few(count, room, more, is_screened, monkeypatch):
+    one_sample = 2 * 3 * 4 * 16 * 4  # two sides, three tensors of 4x16 floats
+    monkeypatch.setattr(screening, "_MOST_BYTES", room * one_sample)
+    model = parsed(CLIPPED)
+    sides = {"candidate": "ort", "candidate_model": changed(model, "a_node", "Abs")}
+    report = compare(model, positive(count, [7]), **sides, **more)
+    assert findings(report) == [("fault", ["a_node"])] and report.past_limit == [7]
+    assert (len(report.layer_samples or range(count)) < count) == is_screened
 
 
 @pytest.mark.parametrize("bad", [0, 41, 99])

@@ -14,7 +14,7 @@ from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix.trials import FixSearch, KeptPart
 from layerdiff.diagnosis.layout import Outputs
-from layerdiff.diagnosis.screening import MOST_JUDGED, spread
+from layerdiff.diagnosis.screening import most_judged, spread
 from layerdiff.diagnosis.weigh import Weigher, cost_of
 from layerdiff.graph.float_types import convertible, opset_for
 from layerdiff.graph.inject import Change
@@ -79,7 +79,7 @@ class FloatSearch(FixSearch):
     def _observer(self) -> Observer:
         """The reference's tensors, on the samples that are looked into. The trials run on all."""
         session = self.session
-        most = _MOST_STEPS if session.feedback else MOST_JUDGED
+        most = _MOST_STEPS if session.feedback else most_judged(session)
         few = excerpt(session, session.samples if session.options.all_samples else spread(self.unfixed, most))
         session.progress("Running the reference")
         check_disk(few)
