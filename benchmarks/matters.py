@@ -1,6 +1,8 @@
 """Generation, a detector's requirement and many samples, on the trained models of benchmarks/tasks.py.
 
 python -m benchmarks.matters FOLDER [generation] [detections] [samples]
+
+The detector needs 15 GiB of disk.
 """
 
 import json
