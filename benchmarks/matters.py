@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 from benchmarks import tasks
 from benchmarks.decoding import LEVELS, Decoder, decode
@@ -38,7 +38,7 @@ def run(*arguments):
 def generation(root):
     tasks.export_decoder("HuggingFaceTB/SmolLM2-135M-Instruct", folder := root / "smollm2")
     tasks.convert_decoder(folder)
-    model, tokens = folder / "model.onnx", Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPT).ids
+    model, tokens = folder / "model.onnx", AutoTokenizer.from_pretrained(folder).encode(PROMPT)
     flags = [model, "--prompt", PROMPT, "--tokenizer", folder, "--steps", STEPS]
     for other in (model, folder / "model_fp16.onnx", folder / "model_q4.onnx"):
         report, _ = run(*flags, "--candidate", "ort", *(["--candidate-model", other] if other != model else []))

@@ -9,12 +9,23 @@ from layerdiff.core.options import TOKENIZER_FILE
 from layerdiff.data.files import existing, head
 
 
+def _load(file: Path) -> Any:
+    """From tokenizers 1.0 on, a tokenizer is compiled before use. transformers keeps many users on an earlier one."""
+    import tokenizers
+
+    loaded: Any = tokenizers.Tokenizer.from_file(str(file))
+    if hasattr(loaded, "compile"):
+        loaded.padding = loaded.truncation = None
+        return loaded.compile()
+    loaded.no_padding()
+    loaded.no_truncation()
+    return loaded
+
+
 class Tokenizer:
     """`path` is the file, or the folder that holds it. Text is neither padded nor cut, whatever the file says."""
 
     def __init__(self, path: Any) -> None:
-        import tokenizers
-
         found = existing(path, "tokenizer")
         self.file = found / TOKENIZER_FILE if found.is_dir() else found
         if not self.file.exists():
@@ -24,11 +35,9 @@ class Tokenizer:
             )
         head(self.file)
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(self.file))
+            self._tokenizer = _load(self.file)
         except Exception as error:  # it raises no finer kind
             raise InputError(f"{self.file} is no tokenizer ({error}). Give the model's {TOKENIZER_FILE}.") from None
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
 
     def encode(self, text: str) -> list[int]:
         try:
