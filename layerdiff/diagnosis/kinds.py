@@ -12,7 +12,7 @@ from layerdiff.numerics import boxes
 from layerdiff.numerics.formats import Array, is_unquantized_float
 
 _LABEL_COUNTS = (10, 100, 1000, 1001, 21841, 21843)  # of MNIST, CIFAR and ImageNet; no embedding is of such a width
-_NARROWEST_EMBEDDING = 16
+_NARROWEST_EMBEDDING = 16  # a narrower row is more likely a few scores or coordinates
 _NEAR_ONE = 0.02  # a sum or a norm of values that were stored in BF16
 
 

@@ -22,7 +22,7 @@ from layerdiff.session.session import Session
 
 MOST_JUDGED = 32  # samples; the layers of each take seconds and many megabytes
 _MOST_BYTES = 16 << 30  # of the judged samples' tensors; more takes many minutes, and fills a small disk
-_WORST = 3
+_WORST = 3  # samples; the very worst alone may have another cause than the next
 _MOST_CHOSEN = 8  # with those that the worst of other outputs and requirements add
 _JUMP = 10  # times the error of the step before. Rounding adds up far more slowly
 _FP32_NOISE = 1e-6  # an error below this is no base to compare another with
