@@ -70,6 +70,20 @@ def test_a_part_that_is_nearly_zero_raises_no_alarm():
     assert report.outputs[0].parts[1].rel_l2 > 0.02 and report.verdict == "rounding"
 
 
+@pytest.mark.parametrize(("op", "width", "excused"), [("Abs", 16, 2e-4), ("Abs", 15, 2e-3), ("Sigmoid", 16, 2e-3)])
+@pytest.mark.parametrize(("times", "past"), [(0.9, []), (1.1, [0])])
+def test_a_floor_excuses_only_so_much_error_in_a_part(op, width, excused, times, past):
+    model = parsed(f"""(float[1,64] x, float[1,{width}] z) => (float[1,{64 + width}] y)
+                       {{large = Abs(x) small = {op}(z) y = Concat<axis=1>(large, small)}}""")
+    large, small = np.full((1, 64), 640, np.float32), np.full((1, width), 2 * times * excused, np.float32)
+    np.save("y.npy", np.hstack([large, small / 2]))
+    feed = {"x": large, "z": np.log(small / (1 - small)) if op == "Sigmoid" else small}
+    report = compare(model, feed, candidate="y.npy")
+    assert report.past_limit == past
+    # No floor makes a wrong node pass. So small an error in a Sigmoid might be BF16's.
+    assert report.verdict == ("inconclusive" if op == "Sigmoid" else "diverged")
+
+
 @pytest.mark.parametrize(("logit", "code"), [(-20, 0), (-6, 1)])
 def test_a_whole_output_of_chances_may_be_rare_but_not_nothing(logit, code):
     text = f"(float[8,64] x) => (float[8,64] y) {{{COARSE.format('x', 'down')} y = Sigmoid(down)}}"
@@ -109,6 +123,14 @@ def test_padding_follows_from_the_graph_and_not_from_a_name(name, padded):
     assert [(each.input, each.value, each.axes) for each in report.padding] == [(name, 0, {"y": 1})] * padded
 
 
+@pytest.mark.parametrize(("leak", "padded"), [(1e-4, True), (1e-2, False)])
+def test_a_position_that_still_moves_the_others_is_no_padding(leak, padded):
+    text = """(float[2,8,16] x, int64[2,8] mask) => (float[2,8,16] y) {wide = Unsqueeze(mask, two) m = Cast<to=1>(wide)
+        weight = Max(m, leak) shown = Mul(x, weight) mean = ReduceMean(shown, one) y = Add(x, mean)}"""
+    feed = {"x": normal(2, 8, 16), "mask": np.int64(np.arange(8) < [[8], [4]])}
+    assert bool(compare(parsed(text, leak=np.float32(leak), one=[1], two=[2]), feed, **FP16).padding) == padded
+
+
 def two_outputs():
     text = f"(float[8,64] x) => (float[8,64] good, float[8,64] aux) {{good = Tanh(x) {COARSE.format('x', 'aux')}}}"
     return parsed(text, big=np.float32(1000)), {"x": normal(8, 64)}
@@ -144,6 +166,23 @@ def test_a_requirement_fails_within_the_limit_and_excuses_no_fault(cli):
     assert metric.items() >= {"name": "psnr", "output": "last_out", "limit": 120, "holds": False}.items()
     report = compare(model, feed, candidate="ort", candidate_model=changed(model, "act", "Softsign"), require="psnr>=0")
     assert report.metrics[0].holds and findings(report) == [("fault", ["act"])]
+
+
+@pytest.mark.parametrize(
+    ("scale", "require", "causes"),
+    [
+        (3e-4, (), ["underflow"]),
+        (3e-4, "cosine>=0.5", []),
+        (3e-4, "cosine>=0.9999", ["underflow"]),
+        (300, "cosine>=0.5", ["overflow"]),
+    ],
+)
+def test_a_requirement_that_holds_accepts_an_underflow_but_no_overflow(scale, require, causes):
+    finite = "Div(r, k)" if scale < 1 else "Div(s, r)"  # either way, what is lost becomes zero
+    text = f"(float[8,64] x) => (float[8,64] y) {{s = Mul(x, k) q = Mul(s, s) r = Sqrt(q) y = {finite}}}"
+    model = parsed(text, k=np.float32(scale))
+    report = compare(model, {"x": normal(8, 64)}, require=require, **FP16)
+    assert findings(report) == [(cause, ["q_node"]) for cause in causes]
 
 
 def test_fix_searches_until_a_requirement_holds(cli):

@@ -55,6 +55,47 @@ def test_a_fault_that_one_sample_shows_is_found_under_its_number(bad):
     assert report.findings[0].sample == report.worst.sample == report.layers[0].worst.sample == bad
 
 
+def judged_of_forty(good, require=()):
+    """`good` changes that output in sample 7. The other is further off in every sample, and most in the last."""
+    model, x = parsed("(float[64] x) => (float[64] good, float[64] noisy) {good = Neg(x) noisy = Abs(x)}"), normal(64)
+    Path("out").mkdir()
+    for at in range(40):
+        np.savez(f"out/{at}.npz", good=-x * (good if at == 7 else 1.01), noisy=abs(x) * (1.5 + at / 100))
+    return compare(model, [{"x": x}] * 40, candidate="out", require=require).layer_samples
+
+
+@pytest.mark.parametrize(("good", "is_judged"), [(1.03, True), (1.015, False)])
+def test_a_sample_that_fails_is_judged_though_another_output_is_worse(good, is_judged):
+    assert (7 in judged_of_forty(good)) == is_judged
+
+
+@pytest.mark.parametrize(("good", "is_judged"), [(1.11, True), (1.09, False)])
+def test_so_is_one_that_stands_out_within_its_output(good, is_judged):
+    assert (7 in judged_of_forty(good, require="cosine(good)>=0.5")) == is_judged
+
+
+@pytest.mark.parametrize(("negative", "is_judged"), [(..., True), (0, False)])
+def test_so_is_one_in_which_both_sides_give_only_nan(negative, is_judged):
+    feeds = positive(40)
+    feeds[7]["x"][negative] = -1
+    report = compare(parsed("(float[4,16] x) => (float[4,16] y) {y = Sqrt(x)}"), feeds, candidate="ort")
+    assert (7 in report.layer_samples) == is_judged
+
+
+@pytest.mark.parametrize(("late", "is_judged"), [(1e-2, True), (1e-4, False)])
+def test_a_step_at_which_the_state_jumps_is_judged(late, is_judged):
+    def adding(first=0, late=0):
+        table = np.ones((8, 4), np.float32) + np.float32([first, 0, 0, *[late] * 5])[:, None]
+        text = """(int64[1] at, float[1,4] total) => (float[1,4] y, int64[1] next, float[1,4] sum) <int64[1] one = {1}>
+                  {row = Gather(table, at) sum = Add(total, row) y = Neg(sum) next = Add(at, one)}"""
+        return parsed(text, table=table)
+
+    start = {"at": np.int64([0]), "total": np.zeros((1, 4), np.float32)}
+    sides = {"candidate": "ort", "candidate_model": adding(first=1e-4, late=late)}
+    report = compare(adding(), start, steps=8, feedback=["next=at", "sum=total"], **sides)
+    assert report.worst.sample != 3 and (3 in report.layer_samples) == is_judged
+
+
 def test_saved_outputs_are_screened_too():
     model, feeds = parsed(CLIPPED), positive(40, [37])
     wrong = onnxruntime.InferenceSession(changed(model, "a_node", "Abs").SerializeToString())

@@ -137,6 +137,12 @@ def test_a_score_that_only_crosses_the_line_loses_no_box():
     assert boxes.count_kept(rows(0.49), rows(0.51)) == (1, 1) and boxes.count_kept(rows(0.39), rows(0.51)) == (0, 1)
 
 
+@pytest.mark.parametrize(("height", "kept"), [(5.1, 1), (4.9, 0)])
+def test_a_box_is_kept_while_half_of_it_overlaps(height, kept):
+    ours, theirs = ([np.float32([[[0, 0, 10, each, 0.9, 1]]])] for each in (height, 10))
+    assert boxes.count_kept(ours, theirs)[0] == kept
+
+
 @pytest.mark.parametrize("text", ["top1>=0.99", "kl(a:0)<0.01", "dir/score.py:mine(a,b*)>-2", "psnr(f(x))>=40"])
 def test_a_requirement_reads_back(text):
     assert str(Requirement.parse(text)) == text
