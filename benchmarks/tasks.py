@@ -158,14 +158,14 @@ def export_resnet(folder):
     _write_once(folder / "model.onnx", _write_resnet)
 
 
-def crops(count, seed):
+def crops(count, seed, size=(224, 224)):
     """Feeds for the ResNet: random squares of the photographs."""
     random, photos = np.random.default_rng(seed), list(_photos().values())
     for _ in range(count):
         photo = photos[random.integers(len(photos))]
         side = random.uniform(0.4, 1) * min(photo.size)
         left, top = random.uniform(0, np.array(photo.size) - side)
-        yield {"image": _pixels(photo, (224, 224), (left, top, left + side, top + side))}
+        yield {"image": _pixels(photo, size, (left, top, left + side, top + side))}
 
 
 if __name__ == "__main__":

@@ -77,6 +77,15 @@ class Optimizer(Runtime, ABC):
         """The line of a user's program that switches these passes off."""
 
 
+class DefaultsToTF32(Runtime, ABC):
+    """It may run FP32 products in TF32. Opened with the precision FP32 it does not, and `converted_to` still holds."""
+
+    @property
+    @abstractmethod
+    def tf32_switch(self) -> str:
+        """The flag, variable or option by which a user turns that off."""
+
+
 class SaturatingKernels(Runtime, ABC):
     """Its integer kernels may overflow their sums, and it has slower ones that do not."""
 

@@ -1,26 +1,28 @@
-"""`layerdiff fix`: search on some samples, verify on all, say what it costs, and write the file."""
+"""`layerdiff fix`: measure both ends, search on some samples, verify on all, say what it costs, and write the file."""
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from layerdiff.backends import registry
-from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, Measures
 from layerdiff.backends.tensorrt.commands import pinning_commands
-from layerdiff.core.answers import FixReport
+from layerdiff.core.answers import FixReport, Variation
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
-from layerdiff.core.vocabulary import Precision, Verdict
-from layerdiff.data.store import Store
+from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision, Verdict
 from layerdiff.diagnosis.facts import Limit
 from layerdiff.diagnosis.fix import engine
 from layerdiff.diagnosis.fix.floats import FloatSearch
+from layerdiff.diagnosis.fix.floor import Floor, measure_floor
 from layerdiff.diagnosis.fix.integers import QuantizerSearch
+from layerdiff.diagnosis.fix.mixes import FloatMixes, Mixes, QuantizerMixes
+from layerdiff.diagnosis.fix.reasons import patterns_among
 from layerdiff.diagnosis.fix.trials import FixSearch, Outcome
+from layerdiff.diagnosis.fix.variations import is_sound
+from layerdiff.diagnosis.fix.written import Contents
 from layerdiff.diagnosis.layout import Layout, Outputs
 from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.rules.overall import NothingToMeasure
@@ -32,23 +34,23 @@ from layerdiff.session.excerpts import excerpt, shipped_outputs
 from layerdiff.session.opening import open_session
 from layerdiff.session.session import BudgetSpent, Session
 from layerdiff.wording import fix as words
+from layerdiff.wording.kept import kept_patterns, kept_rows
 from layerdiff.wording.report import choices_of
 from layerdiff.wording.say import say
 
 _HELD_BACK = 4  # one sample in so many is kept from the search, to show whether its result holds beyond them
 
 
-def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progress) -> FixReport:
-    precision = options.precision
-    assert precision is not None, "the command line requires one"
+def fix(model: Any, inputs: Any, precision: Precision, options: Options, target: Path, progress: Progress) -> FixReport:
+    """`options` has no precision: every trial has its types set already, so the backend must not convert anything."""
     _check(options, precision)
-    # Every trial has its types set already, so the backend must not convert anything itself.
-    floats = Precision.FP32 if precision is Precision.INT8 else precision
-    options = dataclasses.replace(options, precision=None)
+    floats = precision if precision in SIXTEEN_BIT else Precision.FP32
     with open_session(model, inputs, options, progress, converted_to=floats) as session:
         files.check_output(target, session.implied_files)
-        if precision is Precision.INT8 and not session.quantized:
-            raise InputError("--precision int8 needs a float MODEL, and its quantized form as --candidate-model.")
+        if precision not in SIXTEEN_BIT and not session.quantized:
+            raise InputError(
+                f"--precision {precision} needs a float MODEL, and its quantized form as --candidate-model."
+            )
         report = FixReport(
             command="fix",
             model=session.model.label,
@@ -58,11 +60,10 @@ def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progr
             samples=len(session.inputs),
             steps=session.numbering.steps,
         )
-        held_back = max(report.samples // _HELD_BACK, 1) if report.samples > 1 else 0
-        reference = _reference_outputs(session)
-        if not _attempt(session, reference, report, target, held_back):
+        mixes = FloatMixes(session, precision) if precision in SIXTEEN_BIT else QuantizerMixes(session)
+        if (start := _measure_both_ends(mixes, report)) and not _attempt(*start, mixes, report, target, holding=True):
             report.notes.append(words.SEARCHED_AGAIN)
-            _attempt(session, reference, report, target, 0)
+            _attempt(*start, mixes, report, target, holding=False)
         report.builds = session.builds
         return report
 
@@ -70,7 +71,7 @@ def fix(model: Any, inputs: Any, options: Options, target: Path, progress: Progr
 def _check(options: Options, precision: Precision) -> None:
     if options.candidate is not None and not registry.is_name(options.candidate):
         raise InputError(f"`fix` builds new models, so --candidate must be one of {', '.join(registry.names())}.")
-    if precision is Precision.INT8:
+    if precision not in SIXTEEN_BIT:
         return
     if options.candidate is not None and not (runtime := registry.load(options.candidate)).honours_types:
         raise InputError(
@@ -78,15 +79,22 @@ def _check(options: Options, precision: Precision) -> None:
             "Use --candidate emulate."
         )
     if options.candidate_model is not None:
-        raise InputError("--candidate-model goes with --precision int8. For FP16 or BF16, give the FP32 model alone.")
+        raise InputError(
+            "--candidate-model goes with --precision int8 or int4. For FP16 or BF16, give one model: the FP32 one if "
+            "you have it, else the converted one."
+        )
 
 
 def _reference_outputs(session: Session) -> Outputs:
-    """Raises InputError if they give a requirement nothing to measure, or fail it themselves."""
+    """Raises InputError if they give the limit or a requirement nothing to measure, or fail it themselves."""
     session.progress("Running the reference")
     reference, _ = shipped_outputs(session, session.reference)
     if missing := [name for name in session.scope.outputs if name not in reference]:
         raise InputError(f'The reference cannot compute "{missing[0]}". Give its custom operators with --ops.')
+    for name in session.scope.results if session.candidate.model is not session.model else ():
+        is_narrow = session.model.specs[name].dtype == "float16"
+        if is_narrow and not all(is_sound(reference.get(name, sample)) for sample in session.samples):
+            raise InputError(words.output_too_large(name))
     for metric in Standing(Layout(session), reference, reference).metrics:
         if metric.value is None:
             raise InputError(say(NothingToMeasure(metric)))
@@ -95,49 +103,76 @@ def _reference_outputs(session: Session) -> Outputs:
     return reference
 
 
-def _attempt(session: Session, reference: Outputs, report: FixReport, target: Path, held_back: int) -> bool:
-    """False if a fix was found that fails on the samples that the search did not see."""
+def _measure_both_ends(mixes: Mixes, report: FixReport) -> tuple[Standing, Floor] | None:
+    """The outputs with nothing kept, and with everything. None if even that misses the target."""
+    session = mixes.session
+    reference = _reference_outputs(session)
+    session.progress(f"Running everything in {report.precision.upper()}")
+    built = engine.timed(session, mixes.make([]))  # if that does not run, the model is at fault, so it raises
+    unfixed = Standing(Layout(session), built.outputs, reference)
+    floor = measure_floor(mixes.floor(), unfixed)
+    report.error_before = Outcome.of(unfixed).error
+    report.error_floor = floor.outcome.error if floor.outcome else None
+    latencies = {Precision.FP32: floor.latency, report.precision: built.latency}
+    report.latency_ms = {name: time for name, time in latencies.items() if time is not None}
+    if isinstance(mixes, FloatMixes) and mixes.is_converted:
+        report.setup.append(words.from_converted(report.model))
+    if unfixed.meets or floor.outcome is None or floor.outcome.meets:
+        if floor.with_tf32:
+            report.candidate, report.tf32_switch = floor.session.candidate.traits.side, floor.tf32_switch
+            report.notes.append(words.tf32_is_too_coarse(floor, Limit.of(session.options)))
+        return unfixed, floor
+    _note_outcome(report, floor.outcome)
+    report.verdict = Verdict.FAILED
+    report.summary = words.floor_misses(report, floor, session.candidate.model.label, Limit.of(session.options))
+    return None
+
+
+def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, target: Path, *, holding: bool) -> bool:
+    """False if a fix was found that fails on the samples that were held back from the search."""
+    session, reference = floor.session, unfixed.expected
+    held_back = _samples_to_hold_back(unfixed) if holding else 0
     searched = report.samples - held_back
-    layout = Layout(session)
-    if held_back and any(
-        each.value is None for each in Standing(layout, reference, reference, range(searched)).metrics
-    ):
-        searched, held_back = report.samples, 0
-    search = _prepare_search(session, reference, report.precision, searched)
+    search = _prepare_search(session, mixes, unfixed, searched)
     kept = None
     with contextlib.suppress(BudgetSpent):
-        report.error_before = search.outcome([]).error
         kept = search.search()
     if search.stopped:
         report.notes.append(words.STOPPED_EARLY)
     if kept is None:
-        best, miss = search.best_miss()
-        _note_outcome(report, miss)
-        report.verdict, report.kept = Verdict.FAILED, words.kept_rows(search.describe(best))
-        report.summary = words.none_found(report, Limit.of(session.options), stopped=search.stopped)
+        _give_up(report, search)
         return True
 
-    model = search.make(kept)
-    results, built = _build_again(session, model)
-    whole = Outcome.of(Standing(layout, results, reference))
-    held = Outcome.of(Standing(layout, results, reference, session.samples[searched:])) if held_back else None
-    if held and not whole.meets:
+    session.progress("Verifying the cure")
+    model = mixes.make(kept)
+    built = engine.timed(session, model, layers=True)
+    whole = Outcome.of(Standing(unfixed.layout, built.outputs, reference))
+    held = Outcome.of(Standing(unfixed.layout, built.outputs, reference, session.samples[searched:]))
+    if held_back and not whole.meets:
         return False
     _note_outcome(report, whole)
-    report.kept = words.kept_rows(search.describe(kept))
+    report.kept = kept_rows(search.describe(kept))
     if not whole.meets:
         report.verdict, report.summary = Verdict.FAILED, words.did_not_hold(whole.error)
         return True
 
-    report.held_back, report.error_held_back = held_back, held.error if held else None
+    report.held_back, report.error_held_back = held_back, held.error if held_back else None
+    report.notes += words.reach_of_verification(report, Limit.of(session.options), has_room=whole.has_room)
     if isinstance(search, FloatSearch):
-        _describe_mix(session, report, search, kept, on_engine=built is not None)
-    if built is not None:
-        _measure_engine(session, report, model, built, search.make([]) if kept else None)
+        _describe_mix(report, search, kept, model, on_engine=built.facts is not None)
+    _describe_engine(session, report, model, built)
     files.save(model, target)
     report.verdict, report.output = Verdict.FIXED, str(target)
-    report.summary = words.fixed(report)
+    report.summary = words.fixed(report, lifted=isinstance(mixes, FloatMixes) and mixes.is_converted)
     return True
+
+
+def _samples_to_hold_back(unfixed: Standing) -> int:
+    """None if the others would give a requirement nothing to measure."""
+    total = len(unfixed.samples)
+    held_back = max(total // _HELD_BACK, 1) if total > 1 else 0
+    others = Standing(unfixed.layout, unfixed.expected, unfixed.expected, range(total - held_back))
+    return 0 if any(each.value is None for each in others.metrics) else held_back
 
 
 def _note_outcome(report: FixReport, outcome: Outcome | None) -> None:
@@ -145,50 +180,55 @@ def _note_outcome(report: FixReport, outcome: Outcome | None) -> None:
         report.error_after, report.worst, report.metrics = outcome.error, outcome.worst, list(outcome.metrics)
 
 
-def _prepare_search(whole: Session, reference: Outputs, precision: Precision, samples: int) -> FixSearch:
+def _prepare_search(whole: Session, mixes: Mixes, unfixed: Standing, samples: int) -> FixSearch:
     """On the first so many samples, and within --max-builds."""
     session = whole.with_budget(whole.options.max_builds)
     if samples < len(whole.inputs):
         session = session.with_inputs(whole.inputs.select(whole.scratch.new("inputs"), range(samples)))
-    if precision is Precision.INT8:
-        return QuantizerSearch(session, reference)
-    return FloatSearch(session, reference, precision)
+    unfixed = dataclasses.replace(unfixed, layout=Layout(session))
+    return FloatSearch(mixes, unfixed) if isinstance(mixes, FloatMixes) else QuantizerSearch(mixes, unfixed)
 
 
-def _build_again(session: Session, model: Model) -> tuple[Store, EngineFacts | None]:
-    session.progress("Verifying the cure")
-    runtime = session.candidate.runtime
-    if not isinstance(runtime, EngineBuilder):
-        return session.build(model=model), None
-    run = engine.measured(session, runtime, model, Measures(layers=True, latency=True))
-    return run.outputs, run.facts
+def _give_up(report: FixReport, search: FixSearch) -> None:
+    best, miss = search.best_miss()
+    _note_outcome(report, miss)
+    report.verdict, report.kept = Verdict.FAILED, kept_rows(search.describe(best))
+    if miss is None and not search.stopped:  # the samples were met, but only by keeping all
+        report.summary = words.nothing_left(report)
+    else:
+        report.summary = words.none_found(report, Limit.of(search.session.options), stopped=search.stopped)
 
 
 def _describe_mix(
-    session: Session, report: FixReport, search: FloatSearch, kept: Sequence[str], *, on_engine: bool
+    report: FixReport, search: FloatSearch, kept: Sequence[str], model: Model, *, on_engine: bool
 ) -> None:
-    report.low_precision_share = search.converted_share(kept)
-    report.flags = pinning_commands(session.model, report.precision, kept)
-    if any(search.work.get(name) for name in kept):
+    mixes, parts = search.mixes, search.describe(kept)
+    contents = Contents.of(model, report.precision, search.survey.work, mixes.nodes)
+    patterns, gaps = patterns_among(parts), search.on_variations[frozenset(kept)]
+    report.patterns = kept_patterns(patterns)
+    report.low_precision_share = contents.low_share
+    report.unconverted = [node.name for node in contents.unconverted]
+    report.variations = [Variation(kind, gap.error) for kind, gap in gaps.items()]
+    report.notes += words.on_variations(gaps, Limit.of(mixes.session.options))
+    report.notes += words.on_contents(contents, patterns, report.precision)
+    report.notes += [words.unsteady_length(node) for node in search.unsteady_lengths[:1]]
+    if not mixes.is_converted:
+        names = [part.node for part in parts]
+        report.flags = pinning_commands(report.model, report.precision, names, tf32=not report.tf32_switch)
+    if contents.shares and not report.tf32_switch:
         report.notes.append(words.VERIFIED_WITH_TF32 if on_engine else words.VERIFIED_WITHOUT_TF32)
 
 
-def _measure_engine(
-    session: Session, report: FixReport, fixed: Model, built: EngineFacts, unfixed: Model | None
-) -> None:
-    """`unfixed` has nothing kept, if that is another model than `fixed`."""
-    runtime, latency = session.candidate.runtime, built.latency or 0.0
-    assert isinstance(runtime, EngineBuilder)
-    rivals = {Precision.FP32: session.model, report.precision: unfixed} if unfixed else {Precision.FP32: session.model}
-    report.latency_ms = {"fixed": latency} | engine.latencies(session, runtime, rivals)
-    if unfixed is None:
-        report.latency_ms[report.precision] = latency
-    if latency >= report.latency_ms.get(Precision.FP32, math.inf):
+def _describe_engine(session: Session, report: FixReport, fixed: Model, built: engine.Built) -> None:
+    if built.facts is None:
+        return
+    report.latency_ms = {"fixed": built.latency or 0.0} | report.latency_ms
+    if Precision.FP32 in report.latency_ms and report.latency_ms["fixed"] >= report.latency_ms[Precision.FP32]:
         report.notes.append(words.NO_FASTER)
-    if report.precision is Precision.INT8:
+    if report.precision not in SIXTEEN_BIT:
         return
     arithmetic = engine.arithmetic_of(
-        excerpt(session, session.samples[:MOST_JUDGED]), fixed, built, [each.node for each in report.kept]
+        excerpt(session, session.samples[:MOST_JUDGED]), fixed, built.facts, [each.node for each in report.kept]
     )
     for each in report.kept:
         each.ran_in = arithmetic[each.node]

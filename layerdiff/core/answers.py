@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from layerdiff.core.report import Answer, Element, Layer, Metric, Side, Worst
-from layerdiff.core.vocabulary import LayerRole, Precision, Role
+from layerdiff.core.vocabulary import LayerRole, Precision, Role, VariationKind
 
 
 @dataclass
@@ -34,6 +34,25 @@ class Kept:
     ran_in: Precision | None = None
 
 
+@dataclass
+class KeptPattern:
+    """Kept nodes that share a reason and a place. `module` has a `*` for the numbers of its `repeats`."""
+
+    nodes: list[str]
+    ops: list[str]
+    module: str | None
+    repeats: int
+    reason: str
+
+
+@dataclass
+class Variation:
+    """Inputs that were made from a sample, and the fixed model's error on them under emulated rounding."""
+
+    kind: VariationKind
+    error: float
+
+
 @dataclass(kw_only=True)
 class FixReport(Answer):
     """The answer of `fix`. `output` is set only if that file was verified and written."""
@@ -46,11 +65,16 @@ class FixReport(Answer):
     steps: int | None = None
     held_back: int = 0
     kept: list[Kept] = field(default_factory=list)
+    patterns: list[KeptPattern] = field(default_factory=list)
+    unconverted: list[str] = field(default_factory=list)
+    error_floor: float | None = None
     error_before: float | None = None
     error_after: float | None = None
     error_held_back: float | None = None
+    variations: list[Variation] = field(default_factory=list)
     worst: Worst | None = None
     metrics: list[Metric] = field(default_factory=list)
+    tf32_switch: str | None = None
     low_precision_share: float | None = None
     latency_ms: dict[str, float] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)

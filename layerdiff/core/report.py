@@ -231,7 +231,11 @@ class Finding:
 
 @dataclass
 class Quantizer:
-    """What one quantizer does to its tensor, and in `cost` what it alone does to the outputs."""
+    """What one quantizer does to its tensor, and in `cost` what it alone does to the outputs.
+
+    `cost` is the root mean square over the samples, and `worst_cost` the largest. Both are `estimated` for one far
+    from the top, which was weighed with a few others or on one sample.
+    """
 
     node: str
     tensor: str
@@ -241,6 +245,9 @@ class Quantizer:
     clipped: float
     range_used: float
     cost: float | None = None
+    worst_cost: float | None = None
+    estimated: bool = False
+    module: str | None = None
 
 
 @dataclass

@@ -76,6 +76,7 @@ class Precision(Word):
     FP16 = "fp16"
     BF16 = "bf16"
     INT8 = "int8"
+    INT4 = "int4"
     FP8 = "fp8"
 
 
@@ -119,3 +120,11 @@ class QuantizerKind(Word):
     ACTIVATION = "activation"
     WEIGHT = "weight"
     BIAS = "bias"
+
+
+class VariationKind(Word):
+    """How `fix` makes further inputs from a sample."""
+
+    LONGER = "longer"  # repeated along its open axes; for a decoder, a prefill
+    LARGER = "larger"
+    ZEROS = "zeros"

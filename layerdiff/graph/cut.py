@@ -58,7 +58,9 @@ def cut(
         [imported.tensors[value.name] for value in outputs],
         name="cut",
     )
-    return model.derive(imported.export_part(piece, inputs, outputs))
+    proto = imported.export_part(piece, inputs, outputs)
+    proto.graph.value_info.extend(model.declared_results(proto.graph))
+    return model.derive(proto)
 
 
 def cut_for_values(

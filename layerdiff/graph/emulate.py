@@ -15,7 +15,7 @@ from layerdiff.graph.float_types import ELEMENT_TYPES, FIRST_OPSET_WITH_BF16, co
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.opset import raise_opset
-from layerdiff.graph.retype import retype_throughout
+from layerdiff.graph.retype import retype
 from layerdiff.graph.round_trip import lazy_constant
 from layerdiff.graph.surgery import Surgery
 from layerdiff.graph.within import everywhere
@@ -31,7 +31,7 @@ def emulated(model: Model, precision: Precision | None, folder: Path) -> Model:
     if precision is Precision.BF16 and model.opset < FIRST_OPSET_WITH_BF16:
         model = raise_opset(model, FIRST_OPSET_WITH_BF16)
     if precision in SIXTEEN_BIT or (precision is Precision.FP32 and narrow_formats(model)):
-        model = retype_throughout(model, precision, folder)
+        model = retype(model, precision, folder)
     if precision in (None, Precision.TF32):
         model = round_products(model)
     return round_for_real(model) if narrow_formats(model) else model

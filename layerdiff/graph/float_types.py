@@ -1,13 +1,14 @@
 """Which float format a graph's tensors have, and which nodes could have another."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx
 from onnx import TensorProto
 
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.graph.contrib import signature_of
 from layerdiff.graph.model import Model, Node, subgraphs
 from layerdiff.graph.nested import count_nodes
 from layerdiff.graph.operators import Trait, traits_of
@@ -70,9 +71,21 @@ def _allows(schema: onnx.defs.OpSchema, precision: Precision) -> bool:
     return any(_IN_SCHEMAS[precision] in slot.types for slot in (*schema.inputs, *schema.outputs))
 
 
+def slots_of(model: Model, node: Node, precision: Precision) -> Slots | None:
+    """None if its operator cannot have this format, or is not known."""
+    if (signature := signature_of(node.proto)) is None:
+        return _standard_slots(node.op, model.opset, precision) if node.standard else None
+    if precision == Precision.BF16 and not signature.has_bf16:
+        return None
+    return Slots(
+        [position not in signature.fp32_operands for position in range(len(node.inputs))],
+        [signature.follows(position) for position in range(len(node.outputs))],
+    )
+
+
 @functools.cache
-def slots_of(op: str, opset: int, precision: Precision) -> Slots | None:
-    """None if the operator cannot have this format. BF16 came late, so the newest opset says whether it can."""
+def _standard_slots(op: str, opset: int, precision: Precision) -> Slots | None:
+    """BF16 came late, so the newest opset says whether an operator can have it."""
     try:
         declared, newest = onnx.defs.get_schema(op, opset), onnx.defs.get_schema(op)
     except onnx.defs.SchemaError:
@@ -104,7 +117,7 @@ def convertible(model: Model, precision: Precision) -> list[Node]:
 
 
 def _has_convertible_floats(model: Model, node: Node, precision: Precision) -> bool:
-    slots = slots_of(node.op, model.opset, precision) if node.standard else None
+    slots = slots_of(model, node, precision)
     if slots is None or node.has(Trait.FIXED_TYPES, Trait.READS_SHAPE):
         return False
     if node.op == "Constant" or any(subgraphs(node.proto)):
@@ -130,16 +143,16 @@ def _behind_exact_parameters(model: Model, chosen: dict[int, Node], precision: P
     """The nodes that take a constant to an operand that must stay exact, such as Resize's scales."""
     exact = []
     for node in model.nodes:
-        slots = slots_of(node.op, model.opset, precision) if node.index in chosen else None
+        slots = slots_of(model, node, precision) if node.index in chosen else None
         for index, name in enumerate(node.inputs):
             if name in model.static and format_of(model, name) and not (slots and slots.takes(index)):
                 exact.append(name)
     return model.behind(exact, lambda name: name not in model.static or not format_of(model, name))
 
 
-def opset_for(model: Model, precision: Precision) -> int:
-    """The lowest opset, from the model's own up, in which every convertible node may have this type."""
-    ops = {node.op for node in convertible(model, precision)}
+def opset_for(model: Model, nodes: Iterable[Node], precision: Precision) -> int:
+    """The lowest opset, from the model's own up, in which these convertible nodes may have this type."""
+    ops = {node.op for node in nodes if signature_of(node.proto) is None}
     lowest = max(model.opset, FIRST_OPSET_WITH_BF16) if precision == Precision.BF16 else model.opset
     for opset in range(lowest, onnx.defs.onnx_opset_version() + 1):
         if all(_allows(onnx.defs.get_schema(op, opset), precision) for op in ops):

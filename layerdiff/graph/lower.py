@@ -4,13 +4,14 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from layerdiff.graph.model import Model, Node
+from layerdiff.graph.operators import Trait
 from layerdiff.graph.surgery import Surgery
 from layerdiff.numerics.formats import Array
+from layerdiff.numerics.packing import PACKABLE_BITS
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,18 @@ _FUSED = {
     **{f"QLinear{op}": _Layout(op, (0,), 3) for op in _ELEMENTWISE},
 }
 _INTEGER = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
+# ONNX Runtime's float operator, and where each of its operands is: as it is, or as codes, scale and zero point.
+_Operands = Sequence[int | tuple[int, int, int]]
+_WITH_FLOAT_OPERANDS: dict[str, tuple[str, _Operands]] = {
+    "QAttention": ("Attention", [(0, 3, 6), (1, 4, 7), 2, 5, 8]),
+    "QEmbedLayerNormalization": ("EmbedLayerNormalization", [0, 1, *((at, at + 6, at + 11) for at in range(2, 7)), 7]),
+}
+PACKING = "packing"  # an attribute of a DQ node here: the operator whose definition says how its codes are packed
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """The model is for reading and for taking quantizers out: its DQ nodes may be newer than its opset."""
+    """The model is for reading and for taking quantizers out: no runtime need know its DQ nodes."""
 
     model: Model
     origin: dict[str, str]  # of each new node: the operator that it stands for
@@ -53,7 +61,11 @@ def lower(model: Model, only: Container[str] | None = None) -> Lowered:
             lowering.fused(node, _FUSED[node.op])
         elif node.op in _INTEGER:
             lowering.integer(node)
-        elif node.op == "MatMulNBits":
+        elif node.op in _WITH_FLOAT_OPERANDS:
+            lowering.with_float_operands(node, *_WITH_FLOAT_OPERANDS[node.op])
+        elif node.op == "DynamicQuantizeLSTM":
+            lowering.recurrent(node)
+        elif node.has(Trait.PACKED_WEIGHTS):
             lowering.packed(node)
     return Lowered(lowering.surgery.finish(), lowering.origin)
 
@@ -119,27 +131,50 @@ class _Lowering:
         ]
         self._add_main(node, _INTEGER[node.op], operands, self.surgery.tensor(scaling.outputs[0]), node.attributes)
 
+    def with_float_operands(self, node: Node, op: str, layout: _Operands) -> None:
+        surgery, inputs, operands = self.surgery, node.padded_inputs(18), list[gs.Tensor]()
+        for at in layout:
+            names = [inputs[at]] if isinstance(at, int) else [inputs[each] for each in at]
+            operands.append(self._dequantized(node, names, -1) if names[1:] and names[0] else surgery.tensor(names[0]))
+        self._replace(node, op, operands, node.proto.domain)
+
+    def recurrent(self, node: Node) -> None:
+        """Its weights are stored transposed. What it does to its activations inside cannot be spelled out."""
+        surgery, inputs = self.surgery, node.padded_inputs(12)
+        operands = [surgery.tensor(name) for name in inputs[:8]]
+        for at, scale in ((1, 8), (2, 10)):
+            given = [surgery.tensor(inputs[each]) for each in (at, scale, scale + 1)]
+            weights = self._add_helper(node, "DequantizeLinear", given, **{PACKING: node.op})
+            operands[at] = self._add_helper(node, "Transpose", [weights], perm=[0, 2, 1])
+        self._replace(node, "LSTM", operands, None)
+
     def packed(self, node: Node) -> None:
-        """Four-bit weights, two to a byte, in blocks along the summed axis."""
-        surgery, inputs = self.surgery, node.padded_inputs(4)
-        codes, scales, zeros = (self.model.value(name) for name in inputs[1:4])
-        rows, columns, block = (node.attributes[key] for key in ("K", "N", "block_size"))
-        if codes is None or scales is None or node.attributes.get("bits", 4) != 4 or any(inputs[4:]):
+        """The codes stay as they are, so that a large model's are never all unpacked at once."""
+        surgery, inputs, is_gather = self.surgery, node.padded_inputs(6), node.op == "GatherBlockQuantized"
+        data, stored = (inputs[1], [inputs[0], *inputs[2:4]]) if is_gather else (inputs[0], inputs[1:5])
+        is_known = node.attributes.get("bits", 4) in PACKABLE_BITS and not node.attributes.get("weight_prepacked")
+        if not is_known or any(name and self.model.value(name) is None for name in stored):
             return
-        if zeros is not None and zeros.dtype != np.uint8:
-            return
-
-        def unpacked(pairs: Array, length: int) -> Array:
-            halves = np.stack([pairs & 15, pairs >> 4], -1).reshape(columns, -1)
-            return halves[:, :length].T.astype(ml_dtypes.uint4)
-
         surgery.remove(node)
-        scales = scales.reshape(columns, -1).T
-        zeros = np.full(scales.shape, 8, ml_dtypes.uint4) if zeros is None else unpacked(zeros, len(scales))
-        parts = {"_quantized": unpacked(codes, rows), "_scale": scales, "_zero_point": zeros}
-        triple = [surgery.constant(inputs[1].removesuffix("_Q4") + part, value) for part, value in parts.items()]
-        weights = self._add_helper(node, "DequantizeLinear", triple, axis=0, block_size=block)
-        self._add_main(node, "MatMul", [surgery.tensor(inputs[0]), weights], surgery.tensor(node.outputs[0]), {})
+        attributes = {**node.attributes, PACKING: node.op}
+        weights = self._add_helper(node, "DequantizeLinear", [*map(surgery.tensor, stored)], **attributes)
+        result, bias = surgery.tensor(node.outputs[0]), inputs[5]
+        if is_gather:
+            axis = node.attributes.get("gather_axis", 0)
+            self._add_main(node, "Gather", [weights, surgery.tensor(data)], result, {"axis": axis})
+            return
+        product = surgery.variable(f"{node.name}.product") if bias else result
+        self._add_main(node, "MatMul", [surgery.tensor(data), weights], product, {})
+        if bias:
+            self._add_helper(node, "Add", [product, surgery.tensor(bias)], result)
+
+    def _replace(self, node: Node, op: str, operands: list[gs.Tensor], domain: str | None) -> None:
+        """With another operator that has the same attributes and results."""
+        edited = self.surgery.node(node)
+        while operands[-1].is_empty():
+            operands.pop()
+        edited.op, edited.domain, edited.inputs = op, domain, operands
+        self.origin[node.name] = node.name
 
     def _dequantized(self, node: Node, triple: Sequence[str], axis: int) -> gs.Tensor:
         scale = self.model.value(triple[1])

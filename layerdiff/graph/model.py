@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from layerdiff.core.errors import InputError
 from layerdiff.data.spec import Spec
 from layerdiff.graph import weights
+from layerdiff.graph.contrib import signature_of
 from layerdiff.graph.operators import Trait, traits_of
 from layerdiff.graph.schema_types import complete_types
 from layerdiff.numerics.formats import Array
@@ -257,6 +258,25 @@ class Model:
             nodes += graph.node
         types.update(item.i for node in nodes if node.op_type == "Cast" for item in node.attribute if item.name == "to")
         return types
+
+    def hides_types(self, node: Node) -> bool:
+        """Whether its results' types may be known only from a declaration. No conversion changes them."""
+        if any(subgraphs(node.proto)):
+            return True
+        is_described = node.standard and onnx.defs.has(node.op)
+        return not is_described and signature_of(node.proto) is None and self.function_of(node) is None
+
+    def declared_results(self, graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+        """For a graph that was made from this one: the declared types of what such nodes still write in it."""
+        declared = {value.name: value.type.tensor_type.elem_type for value in self.proto.graph.value_info}
+        outputs = {value.name for value in graph.output}
+        return [
+            helper.make_tensor_value_info(name, declared[name], None)
+            for node in (graph.node if declared else ())
+            for name in node.output
+            if declared.get(name) and name not in outputs and name in self.producer
+            if self.producer[name].op == node.op_type and self.hides_types(self.producer[name])
+        ]
 
     @cached_property
     def specs(self) -> dict[str, Spec]:

@@ -43,6 +43,7 @@ class Trait(Enum):
     # Its types
     QUANTIZES = auto()  # turns floats into codes
     QUANTIZED = auto()  # reads or writes codes; `traits_of` adds the families that their names give away
+    PACKED_WEIGHTS = auto()  # takes and gives floats, and holds its weights as codes in blocks
     FIXED_TYPES = auto()  # its types are tied to a scale, a bit pattern or an attribute, and must not change
     NO_BF16 = auto()  # ONNX allows it in BF16, but TensorRT does not
 
@@ -87,7 +88,7 @@ _TABLE: dict[str, set[Trait]] = {
     "FusedMatMul": {Trait.PRODUCT, Trait.SCALES, Trait.ARITHMETIC},
     "GRU": {Trait.HOLDS_PRODUCTS, Trait.WORK_COUNTED, Trait.NO_BF16},
     "Gather": {Trait.EXACT, Trait.SELECTS, Trait.CARRIES_CODES, Trait.CARRIES_CONSTANTS},
-    "GatherBlockQuantized": {Trait.SELECTS},
+    "GatherBlockQuantized": {Trait.SELECTS, Trait.PACKED_WEIGHTS},
     "GatherElements": {Trait.EXACT, Trait.SLOW_REFERENCE, Trait.SELECTS},
     "GatherND": {Trait.EXACT, Trait.SLOW_REFERENCE, Trait.SELECTS},
     "Gemm": {Trait.PRODUCT, Trait.WORK_COUNTED, Trait.SCALES, Trait.ARITHMETIC},
@@ -108,8 +109,9 @@ _TABLE: dict[str, set[Trait]] = {
     "Less": {Trait.EXACT, Trait.STEPS},
     "LessOrEqual": {Trait.EXACT, Trait.STEPS},
     "MatMul": {Trait.PRODUCT, Trait.WORK_COUNTED, Trait.SCALES, Trait.ARITHMETIC},
+    "MatMulBnb4": {Trait.HOLDS_PRODUCTS, Trait.PACKED_WEIGHTS},
     "MatMulInteger": {Trait.QUANTIZED},
-    "MatMulNBits": {Trait.HOLDS_PRODUCTS},
+    "MatMulNBits": {Trait.HOLDS_PRODUCTS, Trait.PACKED_WEIGHTS},
     "Max": {Trait.EXACT},
     "MaxPool": {Trait.EXACT, Trait.SLOW_REFERENCE, Trait.CARRIES_CODES},
     "MelWeightMatrix": {Trait.FIXED_TYPES},
@@ -126,6 +128,8 @@ _TABLE: dict[str, set[Trait]] = {
     "Or": {Trait.EXACT},
     "PRelu": {Trait.ROUNDS_ONCE},
     "Pad": {Trait.TAKES_SIZES, Trait.EXACT, Trait.CARRIES_CODES},
+    "QAttention": {Trait.QUANTIZED},
+    "QEmbedLayerNormalization": {Trait.QUANTIZED},
     "QGemm": {Trait.QUANTIZED},
     "QLinearMatMul": {Trait.FIXED_TYPES},
     "QuantizeLinear": {Trait.EXACT, Trait.STEPS, Trait.QUANTIZES, Trait.FIXED_TYPES},

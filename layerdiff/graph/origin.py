@@ -18,6 +18,11 @@ def module_of(node: Node) -> str | None:
     return ".".join(parts) or None
 
 
+def pattern_of(module: str) -> str:
+    """The same for a module in each layer: `layers.*.norm1` for `layers.7.norm1`."""
+    return ".".join("*" if part.isdigit() else part for part in module.split("."))
+
+
 def source_of(node: Node) -> str | None:
     """The innermost line outside PyTorch itself."""
     frames = re.findall(r'File "([^"]+)", line (\d+)', node.metadata.get("pkg.torch.onnx.stack_trace", ""))

@@ -1,22 +1,28 @@
 """The quantizers of a quantized model, and what each stands for in the float model."""
 
+import math
 import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from layerdiff.core.vocabulary import QuantizerKind
-from layerdiff.graph.lower import Lowered
+from layerdiff.graph.lower import PACKING, Lowered
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
+from layerdiff.numerics import packing
 from layerdiff.numerics.formats import Array, is_unquantized_float
+from layerdiff.numerics.packing import Stored
 from layerdiff.numerics.quantize import Grid
 
-_SUFFIX = re.compile(r"((_Transposed)?_quantized|_DQ_Q4|_QuantizeLinear_(Input|Output))_*$")
+# What the quantizers add to a tensor's name: `_Q4`, `_DQ_Q4` and `_Q4G32` are for weights in blocks.
+_SUFFIX = re.compile(r"((_Transposed)?_quantized|(_DQ)?_Q\d(G-?\d+)?|_Bnb4|_QuantizeLinear_(Input|Output))_*$")
 
 
 def is_quantized(model: Model) -> bool:
-    return any(node.has(Trait.QUANTIZED) or node.op == "MatMulNBits" for node in model.nodes)
+    return any(node.has(Trait.QUANTIZED, Trait.PACKED_WEIGHTS) for node in model.nodes)
 
 
 @dataclass
@@ -30,7 +36,8 @@ class Site:
     node: str = ""  # as the user's file names it
     tensor: str = ""  # in the float model, if it has one
     kind: QuantizerKind = QuantizerKind.ACTIVATION
-    transposed: bool = False
+    shape: tuple[int, ...] = ()  # of stored weights, once they are unpacked
+    transposed: bool = False  # in their last two axes, against the float model's
     folded: Node | None = None  # a Relu or Clip of the float model that the quantizer's range replaces
 
     @property
@@ -40,7 +47,35 @@ class Site:
     def float_weights(self, original: Model) -> Array:
         values = original.value(self.tensor)
         assert values is not None
-        return values.T if self.transposed else values
+        values = values.swapaxes(-1, -2) if self.transposed else values
+        return values.reshape(self.shape)
+
+    def stored(self, model: Model) -> Stored | None:
+        """Of weights that are stored as codes. None if their scales are no constants, or do not fit."""
+        reader, codes = self.readers[0], model.value(self.codes)
+        assert codes is not None
+        if (unpack := _UNPACKING.get(reader.attributes.get(PACKING, ""))) is None:
+            grid = grid_of(model, reader, codes.shape)
+            return None if grid is None else Stored(codes, grid)
+        try:
+            return unpack([model.value(name) for name in reader.inputs], reader.attributes)
+        except (ValueError, LookupError, AttributeError):
+            return None
+
+
+def _recurrent(operands: Sequence[Any], _: Mapping[str, Any]) -> Stored:
+    """DynamicQuantizeLSTM has a scale for each direction, or for each of its columns too."""
+    codes, scale, zero = operands
+    scale, zero = (each.astype(np.float64).reshape(len(codes), 1, -1) for each in (scale, zero))
+    return Stored(codes, Grid(scale, zero, codes.dtype))
+
+
+_UNPACKING: dict[str, Callable[[Sequence[Any], Mapping[str, Any]], Stored]] = {
+    "MatMulNBits": lambda operands, attributes: packing.NBits(operands, attributes).stored(),
+    "MatMulBnb4": packing.bnb4,
+    "GatherBlockQuantized": packing.gathered,
+    "DynamicQuantizeLSTM": _recurrent,
+}
 
 
 def grid_of(model: Model, node: Node, shape: tuple[int, ...]) -> Grid | None:
@@ -112,10 +147,12 @@ def _place_weights(site: Site, model: Model, original: Model) -> bool:
     codes = model.value(site.codes)
     assert codes is not None
     site.kind = QuantizerKind.BIAS if codes.dtype == np.int32 else QuantizerKind.WEIGHT
+    site.shape = _unpacked_shape(site.readers[0], codes)
     names = [_SUFFIX.sub("", site.codes)]
     result = site.readers[0].outputs[0]
     for user in () if site.moving else model.consumers.get(result, ()):
         twin = original.by_name.get(user.name) or original.by_name.get(user.name.removesuffix("_quant"))
+        twin = twin or original.producer.get(user.outputs[0])
         if not (twin and twin.op == user.op and result in user.inputs[: len(twin.inputs)]):
             continue
         if all(after.op != "BatchNormalization" for after in original.consumers.get(twin.outputs[0], ())):
@@ -124,17 +161,40 @@ def _place_weights(site: Site, model: Model, original: Model) -> bool:
         values = original.value(name)
         if values is None or not is_unquantized_float(values):
             continue
-        if (transposed := _is_transposed(site, model, codes, values)) is not None:
-            site.tensor, site.transposed = name, transposed
+        shape = values.shape  # a quantizer drops axes of 1 in front
+        shape = shape[-2:] if len(site.shape) == 2 and math.prod(shape[:-2]) == 1 else shape
+        as_is, swapped = shape == site.shape, len(shape) > 1 and (*shape[:-2], shape[-1], shape[-2]) == site.shape
+        if as_is or swapped:
+            site.tensor = name
+            site.transposed = swapped and (not as_is or _is_read_otherwise(model, site.codes, original, name))
             return True
     return False
 
 
-def _is_transposed(site: Site, model: Model, codes: Array, values: Array) -> bool | None:
-    """A Gemm that became a MatMul has its weights transposed. None if the shapes fit neither way."""
-    as_is, transposed = values.shape == codes.shape, values.ndim == 2 and values.T.shape == codes.shape
-    if not (as_is and transposed):
-        return transposed if as_is or transposed else None
-    grid = grid_of(model, site.readers[0], codes.shape)  # a square shape does not tell, but the signs do
-    signs = np.sign(codes.astype(np.float32) - (grid.zero if grid else 0))
-    return bool(abs(np.vdot(signs, np.sign(values.T))) > abs(np.vdot(signs, np.sign(values))))
+def _unpacked_shape(reader: Node, codes: Array) -> tuple[int, ...]:
+    attributes = reader.attributes
+    if "K" in attributes:
+        terms, columns = attributes["K"], attributes["N"]
+        return (terms, columns) if attributes.get("transB", 1) else (columns, terms)
+    if attributes.get(PACKING) == "GatherBlockQuantized" and codes.dtype == np.uint8:
+        return (*codes.shape[:-1], codes.shape[-1] * 8 // attributes.get("bits", 4))
+    return codes.shape
+
+
+def _is_read_otherwise(model: Model, codes: str, original: Model, weights: str) -> bool:
+    """Whether just one of two square tensors is transposed on its way into a product: a Gemm became a MatMul."""
+    ours, theirs = set(_transpositions(model, codes)), set(_transpositions(original, weights))
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
+def _transpositions(model: Model, name: str, transposed: bool = False) -> Iterator[bool]:
+    """For each node that uses these weights, whether it gets their last two axes swapped."""
+    for node in model.consumers.get(name, ()):
+        if node.op == "Transpose":
+            order = node.attributes.get("perm", [1, 0])
+            yield from _transpositions(model, node.outputs[0], transposed ^ (order[-2:] != sorted(order[-2:])))
+        elif node.op in ("DequantizeLinear", "Identity", "Cast"):
+            yield from _transpositions(model, node.outputs[0], transposed)
+        else:
+            flag = dict(zip(node.inputs, ("transA", "transB"), strict=False)).get(name, "")
+            yield transposed ^ bool(node.attributes.get(flag))

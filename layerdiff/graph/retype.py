@@ -10,9 +10,8 @@ from onnx import TensorProto, numpy_helper
 
 from layerdiff.core.vocabulary import Precision
 from layerdiff.graph import weights
-from layerdiff.graph.files import relocate
 from layerdiff.graph.float_types import ELEMENT_TYPES, Slots, convertible, format_of, slots_of
-from layerdiff.graph.model import Model, Node, drop_inputs
+from layerdiff.graph.model import Model, Node, drop_inputs, graphs
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.round_trip import lazy_constant
 from layerdiff.graph.surgery import Surgery
@@ -22,24 +21,51 @@ from layerdiff.numerics.formats import DTYPES, FORMATS, Array, Mode, round_to
 
 
 def retype(model: Model, precision: Precision, scratch: Path, keep: Collection[str] = ()) -> Model:
-    """The model computing in `precision`, but for the nodes in `keep`. Inputs and outputs keep their types."""
-    model = _inlined(model, scratch)
-    with WeightFile(scratch, "retyped.bin") as file:
-        return _Retyper(model, Precision(precision), keep, file).build()
+    """The model computing in `precision`, but for the nodes in `keep`, which compute in FP32. Functions are inlined.
 
-
-def retype_throughout(model: Model, precision: Precision, scratch: Path) -> Model:
-    """Inside If, Loop and Scan too. What goes into a body, or from one iteration to the next, keeps its type."""
+    Its inputs and outputs keep their types. So does what goes into a body, or from one iteration to the next.
+    """
     folders = (scratch / str(number) for number in itertools.count())
-    return everywhere(_inlined(model, scratch), lambda each: retype(each, precision, next(folders)))
+
+    def convert(graph: Model) -> Model:
+        with WeightFile(next(folders), "retyped.bin") as file:
+            return _Retyper(graph, Precision(precision), keep, file).build()
+
+    return everywhere(inlined(model), convert)
 
 
-def _inlined(model: Model, scratch: Path) -> Model:
+def inlined(model: Model) -> Model:
     if not model.proto.functions:
         return model
     from onnx import inliner
 
-    return relocate(inliner.inline_local_functions(model.proto), model.folder, model.label, scratch / "inlined")
+    return model.derive(inliner.inline_local_functions(model.proto))
+
+
+def _is_float_constant(model: Model, name: str) -> bool:
+    node = model.producer.get(name)
+    in_node = node is not None and node.op == "Constant" and weights.of_constant(node.proto) is not None
+    return (in_node or name in model.initializers) and format_of(model, name) is not None
+
+
+def _without_casts_in_bodies(model: Model) -> tuple[Model, dict[tuple[str, Precision], str]]:
+    """A body that casts a weight from outside reads it under a new name instead, for it to be stored in that format.
+
+    Returns those names too, by weight and format. Nothing provides them yet.
+    """
+    captured = {name for name in model.pinned if _is_float_constant(model, name)}
+    if not captured:
+        return model, {}
+    formats = {element: precision for precision, element in ELEMENT_TYPES.items()}
+    proto, fresh, names = model.copy_proto(), model.namer(), dict[tuple[str, Precision], str]()
+    for body in list(graphs(proto.graph))[1:]:
+        for cast in (node for node in body.node if node.op_type == "Cast" and node.input[0] in captured):
+            if precision := formats.get(Node(cast).attributes["to"]):
+                form = cast.input[0], precision
+                names[form] = names.get(form) or fresh(f"{cast.input[0]}.{precision}")
+                cast.op_type, cast.input[0] = "Identity", names[form]
+                del cast.attribute[:]
+    return Model(proto, model.folder, model.label), names
 
 
 def _rounded(values: Array, precision: Precision, name: str = "") -> TensorProto:
@@ -53,40 +79,43 @@ class _Retyper:
 
     def __init__(self, model: Model, precision: Precision, keep: Collection[str], file: WeightFile) -> None:
         self.model, self.precision, self.keep, self.file = model, precision, keep, file
-        self.surgery = Surgery(model)
+        uncast, self.for_bodies = _without_casts_in_bodies(model)
+        self.pinned, self.surgery = uncast.pinned, Surgery(uncast)
         self.chosen = {node.index for node in convertible(model, precision)}
         self.forms: dict[str, dict[Precision, gs.Tensor]] = {}
 
     def build(self) -> Model:
         model, surgery = self.model, self.surgery
         surgery.graph.nodes = []
-        for name in sorted(model.pinned):
-            if self._is_float_constant(name):
+        for name in sorted(self.pinned):
+            if _is_float_constant(model, name):
                 surgery.redirect(surgery.tensor(name), self._form(name, format_of(model, name)))
+        for (name, precision), own_name in self.for_bodies.items():
+            surgery.redirect(surgery.tensor(own_name), self._stored(name, precision, own_name))
         for node in model.nodes:
-            if not (node.op == "Constant" and self._is_float_constant(node.outputs[0])):
+            if not (node.op == "Constant" and _is_float_constant(model, node.outputs[0])):
                 self._convert(node)
         proto = surgery.export()
         drop_inputs(proto, model.initializers)  # a weight may have another type now, so no feed can override it
         proto.ir_version = max(proto.ir_version, 4)
         return surgery.finish_in(self.file, proto)
 
-    def _is_float_constant(self, name: str) -> bool:
-        node = self.model.producer.get(name)
-        in_node = node is not None and node.op == "Constant" and weights.of_constant(node.proto) is not None
-        return (in_node or name in self.model.initializers) and format_of(self.model, name) is not None
+    def _stored(self, constant: str, precision: Precision, name: str) -> gs.Constant:
+        values = self.model.value(constant)
+        assert values is not None
+        return lazy_constant(self.file.store(_rounded(values, precision, name)))
 
     def _form(self, name: str, precision: Precision | None) -> gs.Tensor:
         """This tensor in the format, made when first asked for."""
         original = format_of(self.model, name)
         if precision is None or original is None:
             return self.surgery.tensor(name)
-        constant = self._is_float_constant(name)
+        constant = _is_float_constant(self.model, name)
         forms = self.forms.setdefault(name, {} if constant else {original: self.surgery.tensor(name)})
         if precision not in forms:
             form_name = self.surgery.fresh(f"{name}.{precision}") if forms else name
-            if constant and (values := self.model.value(name)) is not None:
-                forms[precision] = lazy_constant(self.file.store(_rounded(values, precision, form_name)))
+            if constant:
+                forms[precision] = self._stored(name, precision, form_name)
             else:
                 self._cast(name, precision, gs.Variable(form_name))
         return forms[precision]
@@ -100,7 +129,7 @@ class _Retyper:
         self.forms[name][precision] = result
 
     def _convert(self, node: Node) -> None:
-        slots = slots_of(node.op, self.model.opset, self.precision) if node.index in self.chosen else None
+        slots = slots_of(self.model, node, self.precision) if node.index in self.chosen else None
         precision = Precision.FP32 if node.name in self.keep else self.precision
         edited = self.surgery.node(node)
         for index, name in enumerate(node.inputs):
@@ -123,7 +152,7 @@ class _Retyper:
             if original is None or not slots.gives(index):
                 continue
             self._set_type(node, precision)
-            cast_back = name in self.model.pinned and precision != original
+            cast_back = name in self.pinned and precision != original
             if cast_back:
                 edited.outputs[index] = self.surgery.variable(f"{name}.{precision}")
             self.forms[name] = {precision: edited.outputs[index]}

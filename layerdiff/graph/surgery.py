@@ -91,10 +91,11 @@ class Surgery:
         self.graph.cleanup()
 
     def export(self) -> onnx.ModelProto:
-        """Inner tensors lose their declarations, since an edit may have changed their types."""
+        """Inner tensors lose their declarations, but for the types that no edit changes and nothing can infer."""
         self._drop_removed()
         proto = self._imported.export_whole(self.graph, self._declared)
         proto.graph.ClearField("value_info")
+        proto.graph.value_info.extend(self.model.declared_results(proto.graph))
         return proto
 
     def finish(self) -> Model:

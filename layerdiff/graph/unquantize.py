@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from layerdiff.graph.lower import lower
 from layerdiff.graph.model import Model, Node
-from layerdiff.graph.quantizers import Site, find_sites, grid_of
+from layerdiff.graph.quantizers import Site, find_sites
 from layerdiff.graph.round_trip import lazy_constant
 from layerdiff.graph.surgery import Surgery
 from layerdiff.graph.weights import WeightFile
@@ -32,12 +33,17 @@ def without_any(
         return bypass.surgery.finish_in(file), floats
 
 
-def without(model: Model, original: Model, folder: Path, removed: Collection[str]) -> Model:
-    """`removed` names sites by their codes. An integer operator that touches one runs in float, with float weights."""
+def without(model: Model, original: Model, folder: Path, removed: Collection[str] | None) -> Model:
+    """`removed` names sites by their codes, or is None for all.
+
+    An integer operator that touches one runs in float, with float weights.
+    """
     everything = lower(model)
+    every_site = find_sites(everything, original)[0]
+    removed = {site.codes for site in every_site} if removed is None else removed
     touched = {
         everything.origin.get(node.name, node.name)
-        for site in find_sites(everything, original)[0]
+        for site in every_site
         if site.codes in removed
         for node in filter(None, (site.quantize, *site.readers))
     }
@@ -65,9 +71,14 @@ class _Bypass:
         return source
 
     def restore(self, site: Site) -> None:
-        codes = self.model.value(site.codes)
-        if codes is not None and (grid := grid_of(self.model, site.readers[0], codes.shape)):
-            self._lead_around(site, self._stored(f"{site.codes}.restored", grid.restore(codes).astype(np.float32)))
+        if stored := site.stored(self.model):
+            self._lead_around(
+                site, self._stored(f"{site.codes}.restored", stored.values.astype(self._type_after(site)))
+            )
+
+    def _type_after(self, site: Site) -> np.dtype[Any]:
+        """What the codes are restored to, which is the type of their scale."""
+        return self.model.specs[site.readers[0].inputs[1]].dtype or np.dtype(np.float32)
 
     def _stored(self, name: str, values: Array) -> gs.Constant:
         return lazy_constant(self.file.store(numpy_helper.from_array(values, self.surgery.fresh(name))))
@@ -75,18 +86,23 @@ class _Bypass:
     def _float_source(self, site: Site) -> gs.Tensor:
         surgery = self.surgery
         if site.quantize is None:
-            return self._stored(site.tensor, site.float_weights(self.original))
+            return self._stored(site.tensor, site.float_weights(self.original).astype(self._type_after(site)))
         given, result = surgery.tensor(site.quantize.inputs[0]), surgery.variable(f"{site.tensor}.unquantized")
+        before, after = self.model.specs[site.quantize.inputs[0]].dtype, self._type_after(site)
+        if site.folded is None and before not in (None, after):
+            return surgery.add("Cast", [given], result, to=helper.np_dtype_to_tensor_dtype(after))
         if site.folded is None:
             return surgery.add("Identity", [given], result)
         name = surgery.fresh(site.folded.name)
-        surgery.add_like(site.folded, [given, *map(self._bound, site.folded.inputs[1:])], [result], name)
+        surgery.add_like(
+            site.folded, [given, *(self._bound(each, after) for each in site.folded.inputs[1:])], [result], name
+        )
         return result
 
-    def _bound(self, name: str) -> gs.Tensor:
+    def _bound(self, name: str, dtype: np.dtype[Any]) -> gs.Tensor:
         """A limit of a Clip in the float model, which may be left out."""
         value = self.original.value(name)
-        return gs.Variable.empty() if value is None else self._stored(name, value)
+        return gs.Variable.empty() if value is None else self._stored(name, value.astype(dtype))
 
     def _lead_around(self, site: Site, source: gs.Tensor) -> None:
         """Lead the float tensor along the way that the codes took."""

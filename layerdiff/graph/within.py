@@ -20,13 +20,16 @@ def everywhere(model: Model, edit: Edit) -> Model:
     proto, fresh = model.copy_proto(), model.namer()
     for node in proto.graph.node:
         for graph in subgraphs(node):
-            if (alone := _alone(model, graph)) is not None:
+            if (alone := as_model(model, graph)) is not None:
                 _put_back(graph, everywhere(alone, edit), fresh)
     return edit(Model(proto, model.folder, model.label))
 
 
-def _alone(model: Model, graph: onnx.GraphProto) -> Model | None:
-    """What it takes from outside becomes further inputs. None if the type of one is not known."""
+def as_model(model: Model, graph: onnx.GraphProto) -> Model | None:
+    """A body of one of the model's nodes. What it takes from outside becomes further inputs.
+
+    None if the type of one is not known, or if it returns what is not its own.
+    """
     proto = onnx.ModelProto(
         ir_version=max(model.proto.ir_version, 4), graph=graph, opset_import=model.proto.opset_import
     )
@@ -36,8 +39,8 @@ def _alone(model: Model, graph: onnx.GraphProto) -> Model | None:
             return None
         sizes = None if spec.shape is None else [size if isinstance(size, int) else None for size in spec.shape]
         proto.graph.input.append(declare_tensor(name, spec.dtype, sizes))
-    written = {name for node in graph.node for name in node.output}
-    return Model(proto, model.folder, model.label) if written.issuperset(each.name for each in graph.output) else None
+    own = {name for node in graph.node for name in node.output} | {value.name for value in graph.input}
+    return Model(proto, model.folder, model.label) if own.issuperset(each.name for each in graph.output) else None
 
 
 def _put_back(graph: onnx.GraphProto, edited: Model, fresh: Callable[[str], str]) -> None:

@@ -34,11 +34,16 @@ def grid_step(values: Array) -> float | None:
 
 @dataclass
 class Grid:
-    """A quantizer's parameters, shaped to broadcast against its tensor."""
+    """A quantizer's parameters, shaped to broadcast against its tensor.
+
+    Codes that no NumPy type stands for have their own `bounds` and `label`.
+    """
 
     scale: Array
     zero: Array
     dtype: np.dtype[Any]
+    bounds: tuple[float, float] | None = None
+    label: str = ""
 
     @classmethod
     def along(
@@ -62,7 +67,13 @@ class Grid:
         return cls(np.array(scale), np.rint(np.array(-low / scale)), np.dtype(np.uint8))
 
     @property
+    def name(self) -> str:
+        return self.label or ("fp8" if "float8" in self.dtype.name else self.dtype.name)
+
+    @property
     def limits(self) -> tuple[float, float]:
+        if self.bounds:
+            return self.bounds
         info = (ml_dtypes.finfo if is_float(np.zeros((), self.dtype)) else ml_dtypes.iinfo)(self.dtype)
         return float(info.min), float(info.max)
 
@@ -85,15 +96,17 @@ class Loss:
         self.signal = self.noise = self.used = 0.0
         self.clipped = self.count = 0
 
-    def add(self, values: Array, quantized: Array, grid: Grid) -> None:
+    def add(self, values: Array, quantized: Array, grid: Grid) -> float:
+        """Returns this sample's own noise against its signal, in squares."""
         low, high = grid.limits
         codes = grid.codes(values)
-        self.signal += squares(values)
-        self.noise += squares(quantized - values)
+        signal, noise = squares(values), squares(quantized - values)
+        self.signal, self.noise = self.signal + signal, self.noise + noise
         self.clipped += int(np.count_nonzero((codes < low - 0.5) | (codes > high + 0.5)))
         self.count += values.size
         if values.size:
             self.used = max(self.used, float(min(codes.max(), high) - max(codes.min(), low)) / (high - low))
+        return noise / signal if signal else 0.0
 
     @property
     def decibels(self) -> float:

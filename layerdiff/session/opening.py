@@ -14,13 +14,14 @@ from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress, silent
 from layerdiff.core.text import listing, near_miss
-from layerdiff.core.vocabulary import Precision, Role
+from layerdiff.core.vocabulary import COARSE_FLOATS, SIXTEEN_BIT, Precision, Role
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.graph import files, twins
-from layerdiff.graph.float_types import computes_in_fp16
+from layerdiff.graph.float_types import computes_in_fp16, narrow_formats
 from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
+from layerdiff.session import conversion
 from layerdiff.session.choices import Choice, ComputedByFunction, MatchedByPlace
 from layerdiff.session.excerpts import with_reference_steps
 from layerdiff.session.numbering import Numbering
@@ -42,7 +43,8 @@ def open_session(
 ) -> Iterator[Session]:
     """Its workers and tensors last until the block ends. `parent` is where the tensors go meanwhile.
 
-    `converted_to` says that the candidate will be handed models whose types are set for that precision.
+    `converted_to` says that the candidate will be handed models whose types are set for that precision. If the
+    user's model has 16-bit types already, it is the candidate's, and the session's own is its form in FP32.
     """
     with contextlib.ExitStack() as stack:
         try:
@@ -87,25 +89,35 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
     theirs = reference or _open_recording(options.reference, Role.REFERENCE, model, options, workspace)
     saved_plain = _saved_plain(ours, other, inputs, options, workspace)
     _check_allowed(options, model, other)
-    sides = SideSetup(Role.CANDIDATE, ours, other, saved_plain, misleading), SideSetup(Role.REFERENCE, theirs, model)
-    models = [model] if other is model else [model, other]
-    stand_ins = StandIns(models, options, lambda: workspace.oracle, both_live=all(side.live for side in sides))
-    choices += _stand_in_choices(stand_ins, sides[0], options)
     numbering = Numbering(len(inputs), feedback.steps if feedback else None)
-    session = Session(
-        options,
-        workspace,
-        model,
-        inputs,
-        *sides,
-        tuple(choices),
-        stand_ins,
-        scope,
-        numbering,
-        feedback,
-        given.tokenizer,
-    )
+
+    def session_of(model: Model, other: Model) -> Session:
+        first = SideSetup(Role.CANDIDATE, ours, other, saved_plain, misleading)
+        sides = first, SideSetup(Role.REFERENCE, theirs, model)
+        models = [model] if other is model else [model, other]
+        stand_ins = StandIns(models, options, lambda: workspace.oracle, both_live=all(side.live for side in sides))
+        told = (*choices, *_stand_in_choices(stand_ins, first, options))
+        return Session(
+            options, workspace, model, inputs, *sides, told, stand_ins, scope, numbering, feedback, given.tokenizer
+        )
+
+    session = session_of(model, other)
+    if (ready := _ready_for_conversion(session, converted_to)) != (model, other):
+        session = session_of(*ready)
     return with_reference_steps(session) if feedback else session
+
+
+def _ready_for_conversion(session: Session, converted_to: Precision | None) -> tuple[Model, Model]:
+    """The session's model and the candidate's. Raises InputError if the format that was asked for reaches no node."""
+    model, side, precision = session.model, session.candidate, converted_to or session.options.precision
+    if not side.live or side.picks_own_formats or not (precision in COARSE_FLOATS or narrow_formats(side.model)):
+        return model, side.model
+    other = conversion.with_learned_types(session, side.model)
+    if precision in SIXTEEN_BIT:
+        conversion.check_convertible(other, precision)
+    if side.model is not model:
+        return model, other
+    return conversion.meant_and_given(session, other) if converted_to in SIXTEEN_BIT else (other, other)
 
 
 def _stand_in_choices(stand_ins: StandIns, candidate: SideSetup, options: Options) -> Iterator[Choice]:

@@ -155,6 +155,9 @@ class Session:
     def with_candidate_model(self, model: Model) -> "Session":
         return dataclasses.replace(self, candidate=dataclasses.replace(self.candidate, model=model, known_plain=None))
 
+    def with_candidate_source(self, source: Source) -> "Session":
+        return dataclasses.replace(self, candidate=dataclasses.replace(self.candidate, source=source, known_plain=None))
+
     def with_choice(self, choice: Choice) -> "Session":
         return dataclasses.replace(self, choices=(*self.choices, choice))
 

@@ -1,11 +1,12 @@
 """The screen of `run` and `bisect`."""
 
-from layerdiff.core.report import Layer, Report
+from layerdiff.core.report import Layer, Quantizer, Report
 from layerdiff.core.text import command, count, dims, figure, percent, plural
-from layerdiff.core.vocabulary import Cause
+from layerdiff.core.vocabulary import Cause, QuantizerKind
 from layerdiff.views import generation, outputs
 from layerdiff.views.outputs import max_abs
 from layerdiff.views.screen import Screen, error_bars, shortened
+from layerdiff.wording.quantization import module_to_name
 
 _ROWS = 8  # in a table, so that a report fits one screen
 _QUANTIZERS = 8
@@ -118,22 +119,25 @@ def _by_depth(layers: list[Layer], width: int = 32) -> str:
 
 def _quantizers(screen: Screen, report: Report, everything: bool) -> None:
     shown = report.quantizers if everything else report.quantizers[:_QUANTIZERS]
-    rows = [
-        (
-            [
-                f"  {row.tensor}",
-                row.kind,
-                row.format.upper(),
-                f"{row.snr_db:.1f}",
-                percent(row.clipped),
-                percent(row.range_used),
-                figure(row.cost),
-            ],
-            "",
-        )
-        for row in shown
-    ]
-    screen.table(["  quantized tensor", "kind", "type", "SNR dB", "clipped", "range", "cost"], rows)
+    heads = ["  quantized tensor", "kind", "type", "SNR dB", "clipped", "range", "cost", "worst"]
+    columns = len(heads) - all(row.cost == row.worst_cost for row in shown)
+    screen.table(heads[:columns], [(_quantizer_cells(row)[:columns], "") for row in shown])
     if len(shown) < len(report.quantizers):
         screen.line(f"  … {len(report.quantizers) - len(shown)} more (--all)", "dim")
     screen.line()
+
+
+def _quantizer_cells(row: Quantizer) -> list[str]:
+    """An exporter's name for a weight says nothing that its module's does not."""
+    module, about = module_to_name(row), "~" * row.estimated
+    name = module if row.kind is QuantizerKind.WEIGHT else module and f"{module}: {row.tensor}"
+    return [
+        f"  {name or row.tensor}",
+        row.kind,
+        row.format.upper(),
+        f"{row.snr_db:.1f}",
+        percent(row.clipped),
+        percent(row.range_used),
+        about + figure(row.cost),
+        about + figure(row.worst_cost),
+    ]

@@ -2,9 +2,10 @@
 
 from layerdiff.core.answers import FixReport
 from layerdiff.core.text import count, figure, samples_or_steps
-from layerdiff.core.vocabulary import Precision
+from layerdiff.core.vocabulary import SIXTEEN_BIT
 from layerdiff.views import outputs
 from layerdiff.views.screen import Screen
+from layerdiff.wording.kept import VARIATIONS, pattern_title
 
 _ROWS = 12
 
@@ -15,18 +16,11 @@ def show(screen: Screen, report: FixReport, everything: bool) -> None:
         screen.paragraph(sentence)
     screen.line()
     if report.kept and report.output:
-        screen.line("  taken out" if report.precision is Precision.INT8 else "  kept in FP32", "dim")
-        for kept in report.kept if everything else report.kept[:_ROWS]:
-            ran = f" (ran in {kept.ran_in.upper()})" if kept.ran_in else ""
-            screen.paragraph(f'{kept.op} "{kept.node}": {kept.reason}{ran}', "  -", indent=4)
-        if len(report.kept) > _ROWS and not everything:
-            screen.line(f"  … {len(report.kept) - _ROWS} more (--all)", "dim")
-        screen.line()
-    errors = f"{figure(report.error_before)} all in {report.precision.upper()}, {figure(report.error_after)} after"
-    if report.held_back:
-        held_back = count(report.held_back, "held-back step" if report.steps else "held-back sample")
-        errors += f", {figure(report.error_held_back)} on {held_back}"
-    screen.paragraph(errors, "  error", "dim", indent=11)
+        _kept(screen, report, everything)
+    screen.paragraph(_errors(report), "  error", "dim", indent=11)
+    if report.variations:
+        varied = ", ".join(f"{figure(each.error)} {VARIATIONS[each.kind]}" for each in report.variations)
+        screen.paragraph(f"{varied} (made from the first sample, and emulated)", "  varied", "dim", indent=11)
     if report.worst and report.worst.error and (report.samples > 1 or report.worst.part):
         screen.paragraph(outputs.worst_of(report.worst, report.samples, report.steps), "  worst", "dim", indent=11)
     if report.latency_ms:
@@ -41,3 +35,33 @@ def show(screen: Screen, report: FixReport, everything: bool) -> None:
             screen.line(f"  {line}")
         screen.line()
     screen.answer(report, everything)
+
+
+def _kept(screen: Screen, report: FixReport, everything: bool) -> None:
+    screen.line("  kept in FP32" if report.precision in SIXTEEN_BIT else "  taken out", "dim")
+    if report.patterns and len(report.kept) > _ROWS and not everything:
+        rows = [f"{pattern_title(each)}: {each.reason}" for each in report.patterns]
+    else:
+        rows = [
+            f'{each.op} "{each.node}": {each.reason}' + (f" (ran in {each.ran_in.upper()})" if each.ran_in else "")
+            for each in report.kept
+        ]
+    for row in rows if everything else rows[:_ROWS]:
+        screen.paragraph(row, "  -", indent=4)
+    if len(report.kept) > _ROWS and not everything:
+        more = f"{len(rows) - _ROWS} more; " if len(rows) > _ROWS else ""
+        screen.line(f"  … {more}--all lists each of the {len(report.kept):,}", "dim")
+    screen.line()
+
+
+def _errors(report: FixReport) -> str:
+    is_float = report.precision in SIXTEEN_BIT
+    errors = [f"{figure(report.error_before)} {'with nothing kept' if is_float else 'with every quantizer'}"]
+    if report.error_floor:
+        errors.append(f"{figure(report.error_floor)} {'all in FP32' if is_float else 'without any quantizer'}")
+    if report.output:
+        errors.append(f"{figure(report.error_after)} after")
+    if report.held_back:
+        held_back = count(report.held_back, "held-back step" if report.steps else "held-back sample")
+        errors.append(f"{figure(report.error_held_back)} on {held_back}")
+    return ", ".join(errors)

@@ -46,8 +46,8 @@ def _rows_may_swap(fact: caveats.RowsMaySwap) -> str:
 def _left_in_fp32(fact: caveats.LeftInFp32) -> str:
     ops = listing(dict.fromkeys(node.op for node in fact.nodes), 3)
     return (
-        f"--precision converts only ONNX's own operators, so {count(len(fact.nodes), 'node')} ({ops}) stayed in FP32. "
-        "Convert the model as you will ship it, and give that as --candidate-model."
+        f"{count(len(fact.nodes), 'node')} ({ops}) stayed in FP32: the operator lacks that format, or its types are "
+        "not known. If you ship the model otherwise, give that file as --candidate-model."
     )
 
 

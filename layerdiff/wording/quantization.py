@@ -1,10 +1,21 @@
 """What quantizers cost."""
 
+from layerdiff.core.report import Quantizer
 from layerdiff.core.text import count, figure, percent, quoted
+from layerdiff.core.vocabulary import Precision
 from layerdiff.diagnosis.rules import quantization as facts
 from layerdiff.wording.metrics import outcome_of
 from layerdiff.wording.phrases import in_sample, limit_of
 from layerdiff.wording.say import Words, explain, say
+
+
+def module_to_name(row: Quantizer) -> str | None:
+    """Its module, unless the tensor's own name shows that."""
+    return row.module if row.module and row.module.rpartition(".")[2] not in row.tensor else None
+
+
+def quantized_tensor(row: Quantizer) -> str:
+    return f'"{row.tensor}"' + (f' of "{row.module}"' if module_to_name(row) else "")
 
 
 @explain.register
@@ -12,10 +23,11 @@ def _costly(finding: facts.CostlyQuantizer) -> Words:
     top = finding.top
     message = (
         f"{_what_it_costs(finding)} "
-        f'The {top.kind} "{top.tensor}", quantized at "{top.node}", costs most: '
-        f"{figure(top.cost or 0.0)} by itself, at {top.snr_db:.0f} dB."
+        f'The {top.kind} {quantized_tensor(top)}, quantized at "{top.node}", costs most: '
+        f"{figure(top.worst_cost)} by itself, at {top.snr_db:.0f} dB."
     )
-    advice = "`layerdiff fix --precision int8` takes out the fewest quantizers that meet the limit."
+    precision = Precision.INT4 if top.format.endswith("4") else Precision.INT8
+    advice = f"`layerdiff fix --precision {precision}` takes out the fewest quantizers that meet the limit."
     if finding.too_narrow:
         message += f" Its range is too narrow: {percent(top.clipped)} of the values are clipped."
         advice = f"Calibrate on inputs like these. Or {advice}"
@@ -23,7 +35,9 @@ def _costly(finding: facts.CostlyQuantizer) -> Words:
         message += f" Its scale is too coarse: the values use {percent(top.range_used)} of the range."
         advice = f"Check its scale, and the calibration data for outliers. Or {advice}"
     if finding.rival:
-        message += f' It does not stand out: "{finding.rival.tensor}" costs {figure(finding.rival.cost)}.'
+        message += (
+            f" It does not stand out: {quantized_tensor(finding.rival)} costs {figure(finding.rival.worst_cost)}."
+        )
     return Words(message, advice)
 
 

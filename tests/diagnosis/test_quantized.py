@@ -44,7 +44,8 @@ def test_the_costs_add_up_to_the_error(form):
     report = compare(MODEL, SAMPLES, candidate="ort", candidate_model=other, max_error=0.2)
     assert report.verdict == "rounding" and not any("weighed" in note for note in report.notes)
     assert {"weight", "activation"} <= {row.kind for row in report.quantizers}
-    assert np.linalg.norm([row.cost for row in report.quantizers]) == pytest.approx(report.worst.error, rel=0.3)
+    overall, worst = np.linalg.norm([(row.cost, row.worst_cost) for row in report.quantizers], axis=0)
+    assert (overall, worst) == pytest.approx((report.outputs[0].rel_l2, report.worst.error), rel=0.3)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -71,18 +71,20 @@ def test_an_error_is_put_into_any_kind_of_tensor(name):
     assert np.array_equal(unchanged, X * w + w) and np.array_equal(changed, wanted[name])
 
 
-@pytest.mark.parametrize(("convert", "in_the_branch"), [(retype, np.float32), (emulated, np.float16)])
-def test_narrowing_leaves_outputs_and_what_a_subgraph_reads_their_types(convert, in_the_branch, tmp_path):
+@pytest.mark.parametrize("convert", [retype, emulated])
+def test_narrowing_leaves_outputs_and_what_a_subgraph_reads_their_types(convert, tmp_path):
     model = convert(branching(), Precision.FP16, tmp_path / "weights")
     results, w = outputs(model, {"x": X, "c": np.array(True)}), branching().weight("w")
     onnx.checker.check_model("edited.onnx", full_check=True)
-    assert np.array_equal(results["y"], in_the_branch(np.float16(X) * np.float16(w)) + in_the_branch(w))
+    assert np.array_equal(results["y"], np.float16(X) * np.float16(w) + np.float16(w))
     assert not np.array_equal(results["y"], X * w + w) and results["k"].dtype == np.float32
 
 
 def test_the_table_holds_real_operators():
     known = {op for _, op in CONTRIB}
-    assert [op for op in _TABLE if not onnx.defs.has(op) and op not in known] == ["EfficientNMS_TRT", "QGemm"]
+    assert [op for op in _TABLE if not onnx.defs.has(op) and op not in known] == [
+        *("EfficientNMS_TRT", "QAttention", "QEmbedLayerNormalization", "QGemm")
+    ]
     assert set().union(*_TABLE.values()) == set(Trait)
 
 

@@ -16,4 +16,4 @@ def test_types_pass_through_onnx_runtimes_operators_and_no_others(domain, dtype)
     specs = {name: Spec(name, None, None) for node in nodes for name in node.output}
     specs |= {"ids": Spec("ids", np.dtype(np.int32), None), "table": Spec("table", np.dtype(np.float16), None)}
     complete_types(nodes, 20, specs)
-    assert [specs[name].dtype for name in ("x", "gelu", "y", "lengths")] == [dtype, dtype, dtype, None]
+    assert [specs[name].dtype for name in ("x", "gelu", "y", "lengths")] == [dtype, dtype, dtype, dtype and np.int32]

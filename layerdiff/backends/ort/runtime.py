@@ -7,7 +7,15 @@ from typing import Any, ClassVar
 import onnx
 
 from layerdiff.backends.base import Request, Runtime, Settings, Traits
-from layerdiff.backends.capabilities import Loader, Optimization, OptimizedRun, Optimizer, Oracle, SaturatingKernels
+from layerdiff.backends.capabilities import (
+    DefaultsToTF32,
+    Loader,
+    Optimization,
+    OptimizedRun,
+    Optimizer,
+    Oracle,
+    SaturatingKernels,
+)
 from layerdiff.backends.ort.passes import LEVELS, passes_in
 from layerdiff.backends.recipes import MODEL, Expectation, PolygraphyRecipe, Recipe, polygraphy_flags
 from layerdiff.backends.survey import NEEDS_A_GPU, version_of
@@ -24,7 +32,7 @@ from layerdiff.graph import mark
 from layerdiff.graph.emulate import round_for_real
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model, trivial_model
-from layerdiff.graph.retype import retype_throughout
+from layerdiff.graph.retype import retype
 
 _NO_SUCH_KERNEL = re.compile("not a registered function/op|No Op registered|Could not find an implementation")
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-training")
@@ -61,9 +69,9 @@ class OnnxRuntime(Loader, Runtime):
         return [name for name in mark.markable(model) if name in kept]
 
     def prepare(self, model: Model) -> Model:
-        precision = self.settings.precision
+        precision = None if self.settings.converted_to else self.settings.precision
         if precision in SIXTEEN_BIT or (precision is Precision.FP32 and narrow_formats(model)):
-            return retype_throughout(model, precision, self.settings.scratch.new("retyped"))
+            return retype(model, precision, self.settings.scratch.new("retyped"))
         return model
 
     def _provider_options(self, provider: str) -> dict[str, str]:
@@ -91,7 +99,7 @@ class OnnxRuntime(Loader, Runtime):
     def _run(self, request: Request, optimization: Optimization, *, exact_integers: bool = False) -> Store:
         session = self._session(request.model, request.marks, optimization)
         target = self.settings.scratch.new("tensors")
-        session |= {"exact_integers": exact_integers}
+        session |= {"exact_integers": exact_integers, "repeated": request.repeated}
         self._worker.call("run", inputs=request.inputs.folder, target=target, feedback=request.feedback, **session)
         return Store.open(target)
 
@@ -207,7 +215,7 @@ class Cpu(_OnCpu, _Optimized, SaturatingKernels):
         return [*found, cls.try_out(settings, "pip install --force-reinstall onnxruntime-gpu")]
 
 
-class _OnGpu(_Optimized):
+class _OnGpu(_Optimized, DefaultsToTF32):
     """A provider for NVIDIA's GPUs. It uses TF32 unless it is told not to."""
 
     reference_precision = Precision.FP32
@@ -219,6 +227,10 @@ class _OnGpu(_Optimized):
         if self.settings.precision is not Precision.FP32:
             formats |= {Precision.TF32}
         return Traits(self._side(), formats, gpu=True, oracle_can_resume=True)
+
+    @property
+    def tf32_switch(self) -> str:
+        return "NVIDIA_TF32_OVERRIDE=0"
 
     @classmethod
     def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:

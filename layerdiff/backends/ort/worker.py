@@ -62,6 +62,7 @@ def _session(
     providers: Providers = _CPU,
     verbose: bool = False,
     exact_integers: bool = False,
+    repeated: bool = False,
     libraries: Sequence[str] = (),
 ) -> Any:
     options = ort.SessionOptions()
@@ -69,7 +70,7 @@ def _session(
         _register(options, library)
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     options.log_severity_level = 1 if verbose else 4
-    options.enable_cpu_mem_arena = False  # an arena never gives back what a marked run took
+    options.enable_cpu_mem_arena = repeated  # an arena never gives back what a marked run took
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if exact_integers:
@@ -136,8 +137,21 @@ def _infer(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
         return runner.infer(feeds, check_inputs=False)
 
 
-def run(inputs: Path, target: Path, feedback: Feedback | None, **settings: Any) -> None:
+_kept: list[tuple[Mapping[str, Any], Any]] = []  # the last session with its settings, if it was to be repeated
+
+
+def _new_or_kept(settings: Mapping[str, Any]) -> Any:
+    if _kept and _kept[0][0] == settings:
+        return _kept[0][1]
+    _kept.clear()
     session = _session(**settings)
+    if settings["repeated"]:
+        _kept.append((settings, session))
+    return session
+
+
+def run(inputs: Path, target: Path, feedback: Feedback | None, **settings: Any) -> None:
+    session = _new_or_kept(settings)
     # A candidate's model that was converted with its inputs takes them in its own float type.
     floats = {node.name: _FLOATS[node.type] for node in session.get_inputs() if node.type in _FLOATS}
 

@@ -7,7 +7,6 @@ from layerdiff.backends.recipes import PolygraphyRecipe
 from layerdiff.backends.tensorrt.library import RTX_SWITCH
 from layerdiff.core.text import command
 from layerdiff.core.vocabulary import Precision
-from layerdiff.graph.model import Model
 
 
 def polygraphy_recipe(
@@ -31,16 +30,17 @@ def polygraphy_recipe(
     return PolygraphyRecipe([["run", model, *flags, *building, *running]], environment)
 
 
-def pinning_commands(model: Model, precision: Precision, kept: Sequence[str]) -> dict[str, str]:
+def pinning_commands(model: str, precision: Precision, kept: Sequence[str], *, tf32: bool) -> dict[str, str]:
     """By tool: for the FP32 model in a TensorRT that still has builder flags. Its layers have the nodes' names."""
     trtexec, polygraphy = [f"--{precision}"], [f"--{precision}"]
+    if not tf32:  # Polygraphy leaves it off anyway
+        trtexec.append("--noTF32")
     if kept:
-        nodes = sorted((model.by_name[name] for name in kept if name in model.by_name), key=lambda node: node.index)
-        pinned = ",".join(f"{node.name}:fp32" for node in nodes)
+        pinned = ",".join(f"{name}:fp32" for name in kept)
         trtexec += ["--precisionConstraints=obey", f"--layerPrecisions={pinned}", f"--layerOutputTypes={pinned}"]
         polygraphy += ["--precision-constraints", "obey", "--layer-precisions"]
-        polygraphy += [f"{node.name}:float32" for node in nodes]
+        polygraphy += [f"{name}:float32" for name in kept]
     return {
-        "trtexec": command("trtexec", f"--onnx={model.label}", *trtexec),
-        "polygraphy": command("polygraphy", "run", model.label, "--trt", *polygraphy),
+        "trtexec": command("trtexec", f"--onnx={model}", *trtexec),
+        "polygraphy": command("polygraphy", "run", model, "--trt", *polygraphy),
     }

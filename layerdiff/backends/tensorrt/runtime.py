@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from layerdiff.backends.base import Request, Settings, Traits
-from layerdiff.backends.capabilities import EngineBuilder, EngineRun, Loader, Measures, PrebuiltEngine
+from layerdiff.backends.capabilities import DefaultsToTF32, EngineBuilder, EngineRun, Loader, Measures, PrebuiltEngine
 from layerdiff.backends.recipes import MODEL, Expectation, Recipe, polygraphy_flags
 from layerdiff.backends.survey import NEEDS_A_GPU, version_of
 from layerdiff.backends.tensorrt.commands import polygraphy_recipe
@@ -22,10 +22,10 @@ from layerdiff.data.store import Store
 from layerdiff.graph import mark
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
-from layerdiff.graph.retype import retype_throughout
+from layerdiff.graph.retype import retype
 
 
-class TensorRT(EngineBuilder, Loader):
+class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
     """TF32 is on unless FP32 is asked for, as it is where the model ships."""
 
     label = "TensorRT"
@@ -40,7 +40,9 @@ class TensorRT(EngineBuilder, Loader):
 
     def describe(self) -> Traits:
         library, precision = self._library, self.settings.precision
-        title = f"{library.title}, {precision.upper()}" if precision else library.title
+        title = library.title
+        if precision:
+            title += ", TF32 off" if self.settings.converted_to else f", {precision.upper()}"
         formats = set() if precision is Precision.FP32 else {Precision.TF32, precision or Precision.TF32}
         return Traits(
             Side(self.settings.name, title, library.version, library.gpu()["name"], precision),
@@ -50,18 +52,24 @@ class TensorRT(EngineBuilder, Loader):
             tf32_default_of=self.label,
         )
 
+    @property
+    def tf32_switch(self) -> str:
+        return "NVIDIA_TF32_OVERRIDE=0" if self._library.facts["rtx"] else "--noTF32"  # RTX ignores the builder's flag
+
     def markable(self, model: Model) -> list[str]:
         return mark.markable_in_compiler(model, RETURNABLE)
 
     def prepare(self, model: Model) -> Model:
         """Retyped, where no builder flag does that."""
         precision, flags = self.settings.precision, self._library.facts["flags"]
+        if self.settings.converted_to:
+            return model
         if precision is Precision.BF16 and flags == [Precision.FP16]:
             raise BackendError(f"TensorRT {self._library.version} has no BF16. Upgrade it, or use --candidate emulate.")
         if precision in SIXTEEN_BIT and precision not in flags:
-            return retype_throughout(model, precision, self.settings.scratch.new("retyped"))
+            return retype(model, precision, self.settings.scratch.new("retyped"))
         if precision in (Precision.FP32, Precision.TF32) and narrow_formats(model):
-            return retype_throughout(model, Precision.FP32, self.settings.scratch.new("retyped"))
+            return retype(model, Precision.FP32, self.settings.scratch.new("retyped"))
         return model
 
     def _build_and_run(self, request: Request, measures: Measures, *, unfused: bool = False) -> EngineRun:

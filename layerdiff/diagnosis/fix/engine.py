@@ -1,11 +1,11 @@
 """A fixed model as an engine: how fast it is, and what the kept nodes really ran in."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, EngineRun, Measures
-from layerdiff.core.errors import RunFailure
+from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, Measures
 from layerdiff.core.vocabulary import Precision
+from layerdiff.data.store import Store
 from layerdiff.diagnosis.collect import judge_for
 from layerdiff.graph.model import Model
 from layerdiff.judge.judgement import Status
@@ -13,20 +13,26 @@ from layerdiff.session.observe import Observer
 from layerdiff.session.session import Session
 
 
-def measured(session: Session, runtime: EngineBuilder, model: Model, measures: Measures) -> EngineRun:
+@dataclass(frozen=True)
+class Built:
+    """A model's outputs on all samples and, if the candidate builds engines, what was measured of that."""
+
+    outputs: Store
+    facts: EngineFacts | None = None
+
+    @property
+    def latency(self) -> float | None:
+        return self.facts.latency if self.facts else None
+
+
+def timed(session: Session, model: Model, *, layers: bool = False) -> Built:
     """One counted build, with the noise that the reference gets."""
-    return runtime.run_measured(session.next_build(model=session.stand_ins.with_fixed_noise(model)), measures)
-
-
-def latencies(session: Session, runtime: EngineBuilder, models: Mapping[Precision, Model]) -> dict[str, float]:
-    """In milliseconds, for those that build."""
-    found: dict[str, float] = {}
-    for precision, model in models.items():
-        session.progress(f"Timing the model in {precision.upper()}")
-        with contextlib.suppress(RunFailure):
-            run = measured(session, runtime, model, Measures(latency=True))
-            found[precision] = run.facts.latency or 0.0
-    return found
+    runtime = session.candidate.runtime
+    if not isinstance(runtime, EngineBuilder):
+        return Built(session.build(model=model))
+    request = session.next_build(model=session.stand_ins.with_fixed_noise(model))
+    run = runtime.run_measured(request, Measures(layers=layers, latency=True))
+    return Built(run.outputs, run.facts)
 
 
 def arithmetic_of(
@@ -46,7 +52,7 @@ def arithmetic_of(
 def _by_numbers(session: Session, nodes: Sequence[str]) -> dict[str, Precision | None]:
     session.progress("Checking the kept nodes' arithmetic")
     side = session.candidate
-    tensors = {node: side.model.by_name[node].writes[0] for node in nodes}
+    tensors = {node: side.model.by_name[node].writes[0] for node in nodes if node in side.model.by_name}
     markable = set(side.runtime.markable(side.model))
     observer, judge = Observer(session, side), judge_for(session, side, side.model)
     observer.observe([name for name in tensors.values() if name in markable])

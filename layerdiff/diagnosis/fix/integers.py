@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from layerdiff.core.report import Quantizer
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix.trials import FixSearch, KeptPart
-from layerdiff.diagnosis.quantizer_costs import Ranking, rank
-from layerdiff.graph.model import Model
-from layerdiff.graph.unquantize import without
+from layerdiff.diagnosis.quantizers.ranking import Ranking, rank
 
 
 @dataclass(frozen=True)
@@ -19,22 +17,18 @@ class CostsTooMuch(Fact):
 
 
 class QuantizerSearch(FixSearch):
-    """The parts are quantizers, named by their codes."""
+    """The costliest go first."""
 
     _ranking = Ranking()
-
-    def make(self, kept: Sequence[str]) -> Model:
-        session = self.session
-        return without(session.candidate.model, session.model, session.scratch.new("model"), kept)
 
     def search(self) -> list[str] | None:
         if self.outcome([]).meets:
             return []
         self._ranking = rank(self.unfixed)
-        removed = self.fewest([], [[site.codes] for site, _ in self._ranking.rows])
-        return None if removed is None or len(removed) == len(self._ranking.rows) else removed
+        rows = sorted(self._ranking.rows, key=lambda pair: -(pair[1].worst_cost or 0))  # the limit is for each sample
+        removed = self.fewest([], [[site.codes] for site, _ in rows], lambda outcome: outcome.meets)
+        return None if removed is None or len(removed) == len(rows) else removed
 
     def describe(self, kept: Sequence[str]) -> list[KeptPart]:
-        return [
-            KeptPart(row.node, row.kind, CostsTooMuch(row)) for site, row in self._ranking.rows if site.codes in kept
-        ]
+        rows = (row for site, row in self._ranking.rows if site.codes in kept)
+        return [KeptPart(row.node, row.kind, CostsTooMuch(row), row.module) for row in rows]

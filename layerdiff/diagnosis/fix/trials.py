@@ -2,33 +2,40 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Metric, Worst
 from layerdiff.diagnosis.facts import Fact
-from layerdiff.diagnosis.layout import Layout, Outputs
+from layerdiff.diagnosis.fix.mixes import Mixes
 from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.search import shrink
 from layerdiff.graph.model import Model
-from layerdiff.session.session import BudgetSpent, Session
+from layerdiff.session.session import BudgetSpent
+
+_ROOM = 0.5  # of the limit. Among twenty samples, the worst has about twice the error of a usual one
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A model's error in its worst output, sample and part, its requirements, and whether it meets the target."""
+    """A model's error in its worst output, sample and part, its requirements, and whether it meets the target.
+
+    It `has_room` if other inputs are likely to be within --max-error too.
+    """
 
     error: float
     meets: bool
     worst: Worst | None = None
     metrics: Sequence[Metric] = ()
+    has_room: bool = False
 
     @classmethod
     def of(cls, standing: Standing) -> "Outcome":
-        error = max((gap.error for gap in standing.gaps), default=math.inf)
-        return cls(error, standing.meets, standing.worst(coarse=True), standing.metrics)
+        options, error = standing.session.options, max((gap.error for gap in standing.gaps), default=math.inf)
+        limited = (gap for gap in standing.gaps if gap.output not in standing.freed and not gap.is_noise)
+        has_room = options.tolerance_given or all(gap.error <= _ROOM * options.max_error for gap in limited)
+        return cls(error, standing.meets, standing.worst(coarse=True), standing.metrics, has_room)
 
 
 @dataclass(frozen=True)
@@ -38,22 +45,19 @@ class KeptPart:
     node: str
     op: str
     reason: Fact
+    module: str | None = None
 
 
 class FixSearch(ABC):
-    """A search over named parts that can stay in full precision. `outcomes` holds every set that was tried.
+    """A search over the parts of `mixes`. `outcomes` holds every set that was tried.
 
-    `reference` holds the reference's outputs on the session's inputs.
+    `unfixed` is how the outputs stand with nothing kept. Its session has the samples to search on, and the budget.
     """
 
-    def __init__(self, session: Session, reference: Outputs) -> None:
-        self.session, self._expected, self._layout = session, reference, Layout(session)
+    def __init__(self, mixes: Mixes, unfixed: Standing) -> None:
+        self.mixes, self.unfixed, self.session = mixes, unfixed, unfixed.session
         self.outcomes: dict[frozenset[str], Outcome] = {}
         self.stopped = False  # before it was sure that nothing more could go
-
-    @abstractmethod
-    def make(self, kept: Sequence[str]) -> Model:
-        """The model in which these parts stay in full precision."""
 
     @abstractmethod
     def search(self) -> list[str] | None:
@@ -62,16 +66,21 @@ class FixSearch(ABC):
     @abstractmethod
     def describe(self, kept: Sequence[str]) -> list[KeptPart]: ...
 
-    @cached_property
-    def unfixed(self) -> Standing:
-        """With nothing kept. If that does not run, the model itself is at fault, so this raises."""
-        return Standing(self._layout, self.session.build(model=self.make([])), self._expected)
+    def holds_beyond_samples(self, kept: frozenset[str], model: Model | None) -> bool:
+        """Asked of a mix that meets the target. `model` is that mix, if it has been made."""
+        return True
 
     def outcome(self, kept: Sequence[str]) -> Outcome:
         key = frozenset(kept)
         if key not in self.outcomes:
             self.session.progress(f"Trying with {len(key)} in full precision (build {self.session.builds + 1})")
-            self.outcomes[key] = self._try(self.make(kept)) if kept else Outcome.of(self.unfixed)
+            model = self.mixes.make(key) if key else None
+            outcome = self._on_samples(model) if model else Outcome.of(self.unfixed)
+            if outcome.meets and not self.holds_beyond_samples(key, model):
+                outcome = Outcome(math.inf, False)
+            self.outcomes[key] = outcome
+            if model:
+                self.session.scratch.discard(model.folder)
         return self.outcomes[key]
 
     def best_miss(self) -> tuple[list[str], Outcome | None]:
@@ -80,32 +89,32 @@ class FixSearch(ABC):
         best = min(misses, key=lambda key: misses[key].error, default=frozenset())
         return list(best), misses.get(best)
 
-    def _try(self, model: Model) -> Outcome:
-        session = self.session
+    def _on_samples(self, model: Model) -> Outcome:
         try:
-            results = session.build(model=model)
+            results = self.session.build(model=model)
         except RunFailure:
-            outcome = Outcome(math.inf, False)
-        else:
-            outcome = Outcome.of(Standing(self._layout, results, self._expected))
-            session.scratch.discard(results.folder)
-        session.scratch.discard(model.folder)
+            return Outcome(math.inf, False)
+        outcome = Outcome.of(Standing(self.unfixed.layout, results, self.unfixed.expected))
+        self.session.scratch.discard(results.folder)
         return outcome
 
-    def fewest(self, needed: Sequence[str], ranked: Sequence[Sequence[str]]) -> list[str] | None:
-        """Beside `needed`: ever more of the ranked groups until the target is met, then without each that can go."""
+    def fewest(
+        self, needed: Sequence[str], ranked: Sequence[Sequence[str]], is_enough: Callable[[Outcome], bool]
+    ) -> list[str] | None:
+        """Beside `needed`: ever more of the ranked groups until that is enough, then without each that can go."""
         best: list[str] | None = None
+        given = set(needed)
 
-        def meets(more: Sequence[str]) -> bool:
-            return self.outcome([*needed, *more]).meets
+        def will_do(more: Sequence[str]) -> bool:
+            return is_enough(self.outcome([*needed, *more]))
 
         try:
             taken = 0
             while best is None and taken < len(ranked):
                 taken = min(max(2 * taken, 1), len(ranked))
-                more = list(dict.fromkeys(name for group in ranked[:taken] for name in group if name not in needed))
-                best = more if meets(more) else None
-            for fewer in shrink(best or [], meets):
+                more = list(dict.fromkeys(name for group in ranked[:taken] for name in group if name not in given))
+                best = more if will_do(more) else None
+            for fewer in shrink(best or [], will_do):
                 best = fewer
         except (BudgetSpent, KeyboardInterrupt):
             self.stopped = True

@@ -7,10 +7,10 @@ from layerdiff.core.vocabulary import SIXTEEN_BIT, Cause
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
-from layerdiff.graph.float_types import format_of
+from layerdiff.graph.all_graphs import AllGraphs
 from layerdiff.graph.model import Node
+from layerdiff.graph.retype import inlined
 from layerdiff.judge.stretch import LONG_STRETCH
-from layerdiff.numerics.ops import CONTRIB
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class RowsMaySwap(Fact):
 
 @dataclass(frozen=True)
 class LeftInFp32(Fact):
-    """The model was converted for --precision, and that passes over these nodes, which are not ONNX's own."""
+    """The model was converted for --precision, and these nodes could not be."""
 
     nodes: Sequence[Node]
 
@@ -100,7 +100,7 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
 
 def _left_in_fp32(evidence: Evidence) -> list[Node]:
     setup, model = evidence.candidate.setup, evidence.candidate.setup.model
-    if not setup.live or setup.picks_own_formats or evidence.session.options.precision not in SIXTEEN_BIT:
+    precision = evidence.session.options.precision
+    if not setup.live or setup.picks_own_formats or precision not in SIXTEEN_BIT:
         return []
-    foreign = [node for node in model.nodes if (node.domain, node.op) in CONTRIB]
-    return [node for node in foreign if format_of(model, node.writes[0]) not in SIXTEEN_BIT]
+    return AllGraphs(inlined(model)).unconvertible(precision)

@@ -8,11 +8,14 @@ from layerdiff.core.report import Quantizer
 from layerdiff.core.vocabulary import Cause
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Excess, Fact, FindingFact, Limit
-from layerdiff.diagnosis.quantizer_costs import MOST_SAMPLES, Ranking, rank
+from layerdiff.diagnosis.quantizers.ranking import MOST_SAMPLES, Ranking, rank
 from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.graph.float_types import narrow_formats
+from layerdiff.numerics.formats import coarsest
 from layerdiff.session.numbering import Numbering
 
 _NEGLIGIBLE = 1e-3  # the two float graphs may order their sums differently
+_ROUNDINGS = 8  # what it costs a deep model, in units of the format, that its other weights have 16 bits
 _CLIPPING = 0.005  # of the values; calibrators clip a far smaller tail on purpose
 _UNDERUSED = 0.25  # of the range, which wastes two of the bits
 
@@ -77,9 +80,10 @@ def rank_quantizers(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         return found + Conclusions(doubts=[WeighingFailed(error.words)])
     rows, errors = [row for _, row in ranking.rows], _errors_past_limit(evidence, so_far)
     found += Conclusions(quantizers=rows, notes=_limits(evidence, ranking))
-    if ranking.residue > _NEGLIGIBLE:
+    rounding = _ROUNDINGS * coarsest(narrow_formats(session.candidate.model)).unit
+    if ranking.residue > max(_NEGLIGIBLE, rounding):
         other = [OtherDifference(ranking.residue, session.candidate.model.label, session.model.label)]
-        if not rows or ranking.residue > (rows[0].cost or 0):
+        if ranking.residue > max((row.worst_cost or 0 for row in rows), default=0):
             return found + (Conclusions(doubts=other) if errors else Conclusions(notes=other))
         found += Conclusions(notes=other)
     if not errors:
@@ -114,7 +118,9 @@ def _limits(evidence: Evidence, ranking: Ranking) -> list[Fact]:
 
 
 def _finding(evidence: Evidence, rows: Sequence[Quantizer], excess: Excess) -> CostlyQuantizer:
-    top, cost, error = rows[0], rows[0].cost or 0.0, excess.error
+    """The limit is for each sample, so it names the quantizer that costs most in any."""
+    rows = sorted(rows, key=lambda row: -(row.worst_cost or 0))
+    top, cost, error = rows[0], rows[0].worst_cost or 0.0, excess.error
     return CostlyQuantizer(
         nodes=[top.node],
         tensor=top.tensor,
@@ -124,7 +130,7 @@ def _finding(evidence: Evidence, rows: Sequence[Quantizer], excess: Excess) -> C
         numbering=evidence.session.numbering,
         limit=Limit.of(evidence.session.options),
         top=top,
-        rival=next((row for row in rows[1:2] if cost < 2 * (row.cost or 0)), None),
+        rival=next((row for row in rows[1:2] if cost < 2 * (row.worst_cost or 0)), None),
         too_narrow=top.clipped > _CLIPPING,
         too_coarse=top.range_used < _UNDERUSED,
     )

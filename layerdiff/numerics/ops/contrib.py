@@ -17,6 +17,7 @@ _MICROSOFT: dict[str, Kernel] = {
     "GroupQueryAttention": contrib_attention.grouped,
     "RotaryEmbedding": rotary.contrib,
     "MatMulNBits": packed_weights.matmul,
+    "MatMulBnb4": packed_weights.bnb4,
     "GatherBlockQuantized": packed_weights.gather,
 }
 KERNELS: dict[tuple[str, str], Kernel] = {

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from layerdiff.numerics import packing
 from layerdiff.numerics.formats import BF16, FP16, FP32, Array, is_float
 from layerdiff.numerics.ops.base import IEEE_UNIT, Algorithm, Call, Computed, Unsupported, summing
 from layerdiff.numerics.ops.composing import plus, refuse_unknown, spread_of, step
@@ -15,30 +16,15 @@ _INT8_LEVEL = 4
 _OF_A_STEP = 0.6
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
-    """The codes along the last axis. The first of each byte is in its low bits."""
-    if bits not in (2, 4, 8) or packed.dtype != np.uint8:
-        raise Unsupported
-    codes = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
-    return codes.reshape(*packed.shape[:-1], -1)
-
-
 class _Product:
     """MatMulNBits. Its weights are (column, term), and each has the scale and the zero point of its block."""
 
     def __init__(self, call: Call) -> None:
         self.call, self.a = call, call.inputs[0]
-        columns, self.terms, bits = call.get("N"), call.get("K"), call.get("bits", 4)
-        self.block_size = call.get("block_size")
-        self.scales, zeros, groups = call.inputs[2].reshape(columns, -1), call.optional(3), call.optional(4)
-        if zeros is None:
-            zeros = np.full(self.scales.shape, 2.0 ** (bits - 1))
-        elif not is_float(zeros):
-            zeros = _unpacked(zeros.reshape(columns, -1), bits)[:, : self.scales.shape[1]]
-        self.zeros = zeros.reshape(self.scales.shape).astype(np.float64)
-        self.blocks = np.arange(self.terms) // self.block_size if groups is None else groups[: self.terms]
-        codes = _unpacked(call.inputs[1].reshape(columns, -1), bits)[:, : self.terms]
-        self.weights = codes - self.zeros[:, self.blocks]
+        self.terms, self.block_size = call.get("K"), call.get("block_size")
+        packed = packing.NBits(call.inputs[1:5], call.attributes)
+        self.scales, self.zeros, self.blocks = packed.scales, packed.zeros, packed.blocks
+        self.weights = packed.codes - self.zeros[:, self.blocks]
         self.weights *= self.scales[:, self.blocks]
         self.plain = step("MatMul", self.a, self.weights.T)
         if (bias := call.optional(5)) is not None:
@@ -84,9 +70,21 @@ class _Product:
 
 def matmul(call: Call) -> Computed:
     refuse_unknown(call, "K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked", inputs=6)
-    if call.get("weight_prepacked") or not call.inputs[1].size:
+    in_bytes = all(each is None or is_float(each) or each.dtype == np.uint8 for each in call.inputs[1:4])
+    if call.get("weight_prepacked") or not call.inputs[1].size or not in_bytes or not _is_packable(call):
         raise Unsupported
     return _Product(call).computed()
+
+
+def _is_packable(call: Call) -> bool:
+    return call.get("bits", 4) in packing.PACKABLE_BITS
+
+
+def bnb4(call: Call) -> Computed:
+    refuse_unknown(call, "K", "N", "block_size", "quant_type", "training_mode", "transB", inputs=3)
+    if call.get("quant_type") not in (0, 1):
+        raise Unsupported
+    return step("MatMul", call.inputs[0], packing.bnb4(call.inputs[1:], call.attributes).values)
 
 
 def gather(call: Call) -> Computed:
@@ -94,21 +92,9 @@ def gather(call: Call) -> Computed:
     refuse_unknown(call, "bits", "block_size", "gather_axis", "quantize_axis", inputs=4)
     data, indices, scales, zeros = map(call.optional, range(4))
     axis, blocked = call.get("gather_axis", 0) % data.ndim, call.get("quantize_axis", 1) % data.ndim
-    bits, block_size = call.get("bits", 4), call.get("block_size", 128)
-    in_bytes = data.dtype == np.uint8
-    if axis == blocked or not (in_bytes or data.dtype.name in ("int4", "uint4")):
+    if axis == blocked or data.dtype.name not in ("uint8", "int4", "uint4") or not _is_packable(call):
         raise Unsupported
-
-    def picked(table: Array) -> Array:
-        rows = np.take(table, indices.reshape(-1), axis)
-        return (_unpacked(rows, bits) if table.dtype == np.uint8 else rows).astype(np.float64)
-
-    codes = picked(data)
-    blocks = np.arange(codes.shape[blocked]) // block_size
-    if zeros is None:
-        codes -= 2 ** (bits - 1) if in_bytes else 0
-    else:
-        codes -= np.take(picked(zeros)[..., : scales.shape[-1] if axis < data.ndim - 1 else None], blocks, blocked)
-    y = codes * np.take(picked(scales), blocks, blocked)
+    rows = [None if table is None else np.take(table, indices.reshape(-1), axis) for table in (data, scales, zeros)]
+    y = packing.gathered(rows, call.attributes).values
     y = y.reshape(*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :])
     return Computed([y], lambda: 2 * np.abs(y), fp32_unit=IEEE_UNIT)

@@ -1,0 +1,1 @@
+"""What each quantizer does to its tensor, and what it alone costs the outputs."""
