@@ -143,7 +143,7 @@ def measure(name, root):
             f"{name}: {sum(not gap.past for gap in gaps)} of {FRESH} hold, worst {max(gap.error for gap in gaps):.1e}"
         )
         cost, check = layerdiff("run", model, "--inputs", "fresh/00.npz", "--candidate-model", "fixed.onnx", cwd=folder)
-        print(f"{name}: `run` on the first of them is {check['verdict']}, exit {check['exit_code']}", flush=True)
+        print(f"{name}: `run` on the first of them is {check['verdict']}", flush=True)
 
 
 if __name__ == "__main__":

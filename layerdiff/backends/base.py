@@ -86,7 +86,6 @@ class Request:
     fresh: bool = False  # nothing that an earlier build chose may be reused
     is_part: bool = False  # the model is cut from the user's, so shapes that were given for its inputs do not apply
     feedback: Feedback | None = None  # given only to a runtime that `carries_state`
-    repeated: bool = False  # the next request may be for the same build, so that is worth keeping
 
 
 class Runtime(Source):

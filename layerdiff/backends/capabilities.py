@@ -37,6 +37,10 @@ class Oracle(Loader, ABC):
         """A small graph on values in memory."""
 
     @abstractmethod
+    def run_trials(self, request: Request, *, optimized: bool) -> Store:
+        """As `run`, but the next call may be for the same build, which it keeps. Optimized, it may be wrong."""
+
+    @abstractmethod
     def lacks(self, alone: onnx.ModelProto) -> bool:
         """Whether it has no kernel for this graph's one node. To refuse it for another reason is not to lack it."""
 

@@ -14,7 +14,8 @@ from layerdiff.core.progress import Progress
 from layerdiff.core.vocabulary import Cause, Verdict
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
-from layerdiff.diagnosis.check.repair import repair
+from layerdiff.diagnosis.check.meaning import SAME, Conversion
+from layerdiff.diagnosis.check.repair import Repair, repair
 from layerdiff.diagnosis.check.review import all_problems
 from layerdiff.diagnosis.check.validity import Validity
 from layerdiff.graph import files
@@ -24,8 +25,6 @@ from layerdiff.graph.synthesize import random_samples
 from layerdiff.numerics.stats import distance
 from layerdiff.wording import check as words
 from layerdiff.wording.phrases import joined
-
-_SAME_OUTPUTS = 1e-4  # relative L2; a converted node may order its FP32 sums differently
 
 
 def check(source: str, target: Path | None, options: Options, progress: Progress) -> CheckReport:
@@ -72,7 +71,7 @@ def _write_repaired(report: CheckReport, validity: Validity, loaders: Sequence[L
     left = [each for each in all_problems(Validity(repaired.model), loaders) if not each.risk]
     if any(each.cause is Cause.INVALID for each in left) or (left and not repaired.changed_anything):
         return words.NO_SAFE_REPAIR
-    if objection := _try_copy(report, validity.model, repaired.model, loaders[0].settings):
+    if objection := _try_copy(report, validity.model, repaired, loaders[0].settings):
         report.verdict = Verdict.FAILED
         return objection
     files.save(repaired.model, target)
@@ -89,25 +88,29 @@ def _with_noise(model: Model, noise: Noise) -> Model:
     return model
 
 
-def _try_copy(report: CheckReport, model: Model, repaired: Model, settings: Settings) -> str | None:
+def _try_copy(report: CheckReport, model: Model, repaired: Repair, settings: Settings) -> str | None:
     """Run both on random inputs. Returns why the copy must not be written, if there is a reason."""
-    options, scratch = settings.options, settings.scratch
+    options, scratch, conversion = settings.options, settings.scratch, Conversion(model, repaired)
     try:
         inputs = Store.write(
-            scratch.new("inputs"), [each.items() for each in random_samples(repaired, options.shapes, 1, 0)]
+            scratch.new("inputs"), [each.items() for each in random_samples(repaired.model, options.shapes, 1, 0)]
         )
     except InputError as error:
+        if conversion.rewritten:
+            return words.meaning_not_shown(conversion.rewritten[0], model.opset, error)
         report.notes.append(words.copy_not_run(error))
         return None
-    noise = Noise(options.seed, [repaired, model])
+    noise = Noise(options.seed, [repaired.model, model])
     with contextlib.closing(select.open_oracle(options, scratch)) as oracle:
         try:
-            after = oracle.run(Request(_with_noise(repaired, noise), inputs))
+            after = oracle.run(Request(_with_noise(repaired.model, noise), inputs, conversion.marks))
         except RunFailure as failure:
             return words.copy_fails(failure)
-        report.notes.append(words.COPY_RAN)
+        if doubt := conversion.first_doubt(oracle, inputs.sample(0) | after.sample(0)):
+            return words.meaning_in_doubt(doubt)
         with contextlib.suppress(RunFailure):  # an original that does not run is why there is a copy
             before = oracle.run(Request(_with_noise(model, noise), inputs))
-            if any(distance(after.get(name), before.get(name)) > _SAME_OUTPUTS for name in model.outputs):
+            if any(distance(after.get(name), before.get(name)) > SAME for name in model.outputs):
                 return words.COPY_DIFFERS
+    report.notes.append(words.copy_ran(len(conversion.rewritten), model.opset))
     return None

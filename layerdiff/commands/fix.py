@@ -30,6 +30,7 @@ from layerdiff.diagnosis.rules.summary import Unmet
 from layerdiff.diagnosis.screening import MOST_JUDGED
 from layerdiff.graph import files
 from layerdiff.graph.model import Model
+from layerdiff.session.choices import FunctionsInlined
 from layerdiff.session.excerpts import excerpt, shipped_outputs
 from layerdiff.session.opening import open_session
 from layerdiff.session.session import BudgetSpent, Session
@@ -212,8 +213,8 @@ def _describe_mix(
     report.notes += words.on_variations(gaps, Limit.of(mixes.session.options))
     report.notes += words.on_contents(contents, patterns, report.precision)
     report.notes += [words.unsteady_length(node) for node in search.unsteady_lengths[:1]]
-    if not mixes.is_converted:
-        names = [part.node for part in parts]
+    names = [part.node for part in parts]
+    if not mixes.is_converted and not (names and FunctionsInlined() in mixes.session.choices):
         report.flags = pinning_commands(report.model, report.precision, names, tf32=not report.tf32_switch)
     if contents.shares and not report.tf32_switch:
         report.notes.append(words.VERIFIED_WITH_TF32 if on_engine else words.VERIFIED_WITHOUT_TF32)

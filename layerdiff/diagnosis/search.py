@@ -1,12 +1,16 @@
 """Searches that see only a predicate. They know nothing of models, and never ask the same question twice."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import TypeVar
 
 Item = TypeVar("Item")
 # A question costs a build, whatever its size, so the windows start near the front and grow fast.
 _FIRST_WINDOW = 16
 _GROWTH = 8
+_RUNS = 12  # a round then costs about as many questions, and a few needed items still leave most runs free
+FEW_ITEMS = 2 * _RUNS
 
 
 def first_failing(count: int, any_fails: Callable[[range], bool]) -> int | None:
@@ -55,3 +59,15 @@ def shrink(items: Sequence[Item], holds: Callable[[list[Item]], bool]) -> Iterat
             needed.append(rest.pop())
         if len(needed) == 1:
             rest.reverse()
+
+
+def thin_out(items: Sequence[Item], holds: Callable[[list[Item]], bool]) -> Iterator[list[Item]]:
+    """As `shrink`, but many items go in runs. It gives up once most are needed, since each would cost a question."""
+    while len(items) > FEW_ITEMS:
+        before, size = len(items), math.ceil(len(items) / _RUNS)
+        runs = [items[start : start + size] for start in range(0, len(items), size)]
+        for kept in shrink(runs, lambda chosen: holds([*chain.from_iterable(chosen)])):
+            yield (items := [*chain.from_iterable(kept)])
+        if len(items) > before // 2:
+            return
+    yield from shrink(items, holds)

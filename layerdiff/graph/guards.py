@@ -140,11 +140,22 @@ def behind_lengths(model: Model) -> dict[Node, list[Node]]:
             sizes += node.inputs[1:]
     found: dict[Node, list[Node]] = {}
     for name in dict.fromkeys(each for each in sizes if each and each not in model.static):
-        nodes = model.behind([name], model.static.__contains__)
-        rounding = [node for node in nodes if _rounds_to_whole(model, node)]
-        if rounding and not any(node.has(Trait.RANKS, Trait.REORDERS) or node.op == "NonZero" for node in nodes):
-            found.setdefault(rounding[0], []).extend(nodes)
+        if (rounding := _last_rounding(model, name)) is not None:
+            found.setdefault(rounding, []).extend(model.behind([name], model.static.__contains__))
     return found
+
+
+def _last_rounding(model: Model, size: str) -> Node | None:
+    """A Cast is named only where nothing has rounded its operand before."""
+
+    def ends(name: str) -> bool:
+        writer = model.producer.get(name)
+        return name in model.static or bool(
+            writer and (writer.has(Trait.RANKS, Trait.REORDERS) or writer.op == "NonZero")
+        )
+
+    roundings = [node for node in model.behind([size], ends) if _rounds_to_whole(model, node)]
+    return max(roundings, key=lambda node: (node.op != "Cast", node.index), default=None)
 
 
 def _rounds_to_whole(model: Model, node: Node) -> bool:

@@ -44,7 +44,11 @@ class Injectable:
             scaled = surgery.add("Mul", [before, factor], surgery.variable(f"{name}.scaled"))
             surgery.add("Add", [scaled, shift], after)
             self._sites[name] = _Site(dtype, before.name, factor.name, shift.name)
-        self.model = surgery.finish()
+        proto = surgery.export()
+        # Some operators insist on knowing their weights' shapes.
+        stored = (model.initializers[name] for name in dtypes if name in model.initializers)
+        proto.graph.value_info.extend(declare_tensor(each.name, dtypes[each.name], each.dims) for each in stored)
+        self.model = model.derive(proto)
 
     def feeds(self, sample: Mapping[str, Any], changes: Mapping[str, Change]) -> Iterator[tuple[str, Any]]:
         """The inputs for one run: a sample of the original model's, with these changes and no others."""

@@ -10,8 +10,8 @@ from layerdiff.graph.operators import Trait
 from layerdiff.judge import further_up, opinions
 from layerdiff.judge.against import judge_against
 from layerdiff.judge.detections import judge_detections
-from layerdiff.judge.evaluate import CannotReplay, Evaluator, Source
-from layerdiff.judge.integers import SATURATED, bias_step, unsigned_weights
+from layerdiff.judge.evaluate import CannotReplay, Evaluator
+from layerdiff.judge.integers import SATURATED, bias_step, saturation_reproduces
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
 from layerdiff.judge.noise import TIES, noise_of
 from layerdiff.judge.replay import Replay
@@ -68,10 +68,8 @@ def _as_integer_kernel(replay: Replay, inputs: Store, sample: int, assumed: Assu
     if any(bias_step(replay.model, each) is not None for each in stretch.nodes):
         judgement = _judge(Replay(replay.evaluator, stretch, inputs, sample, integer_bias=True), name, actual, assumed)
         detail = "INT32 bias"
-    elif unsigned_weights(node, replay.values) and (
-        signed := replay.evaluator.opinion(Source.RUNTIME, node, replay.values, as_given=True)
-    ):
-        judgement, detail = judge_against(replay, name, actual, assumed, signed[0]), SATURATED
+    elif saturation_reproduces(node, replay.values, actual):
+        judgement, detail = Judgement(), SATURATED
     else:
         return None
     judgement.arithmetic, judgement.detail, judgement.coarse = Precision.INT8, detail, True

@@ -185,11 +185,9 @@ class Evaluator:
             )
         return computed
 
-    def opinion(
-        self, source: Source, node: Node, values: Mapping[str, Any], *, as_given: bool = False
-    ) -> list[Any] | None:
+    def opinion(self, source: Source, node: Node, values: Mapping[str, Any]) -> list[Any] | None:
         """The node's outputs by `onnx.reference` or by ONNX Runtime; None where that one cannot give them."""
-        if source is Source.RUNTIME and not as_given:
+        if source is Source.RUNTIME:
             node, values = unsigned_weights(node, values) or (node, values)
         if source is Source.REFERENCE and not _quick_in_reference(node) and _is_long(node, values):
             return None

@@ -8,7 +8,6 @@ import ml_dtypes
 import numpy as np
 
 from layerdiff.numerics.formats import Array, is_float
-from layerdiff.numerics.stats import squares
 
 INT8_LIMIT = 127
 
@@ -50,7 +49,7 @@ class Grid:
         cls, scale: Array, zero: Array, dtype: np.dtype[Any], shape: tuple[int, ...], axis: int, block: int
     ) -> "Grid":
         def spread(values: Array) -> Array:
-            values = values.astype(np.float64)
+            values = values.astype(np.float64 if dtype.itemsize > 2 else np.float32)  # which holds each code
             if values.size == 1:
                 return values.reshape(())
             if block:
@@ -82,7 +81,7 @@ class Grid:
         return values / self.scale + self.zero
 
     def restore(self, codes: Array) -> Array:
-        return (codes.astype(np.float64) - self.zero) * self.scale
+        return (codes.astype(self.scale.dtype) - self.zero) * self.scale
 
     def quantize(self, values: Array) -> Array:
         clipped = np.clip(self.codes(values), *self.limits)
@@ -96,16 +95,17 @@ class Loss:
         self.signal = self.noise = self.used = 0.0
         self.clipped = self.count = 0
 
-    def add(self, values: Array, quantized: Array, grid: Grid) -> float:
-        """Returns this sample's own noise against its signal, in squares."""
+    def add(self, values: Array, error: Array, grid: Grid) -> float:
+        """`error` is what quantizing adds. Returns this sample's own noise against its signal, in squares."""
         low, high = grid.limits
-        codes = grid.codes(values)
-        signal, noise = squares(values), squares(quantized - values)
-        self.signal, self.noise = self.signal + signal, self.noise + noise
-        self.clipped += int(np.count_nonzero((codes < low - 0.5) | (codes > high + 0.5)))
-        self.count += values.size
+        signal, noise = (float(np.einsum("i,i", x, x, dtype=np.float64)) for x in (values.ravel(), error.ravel()))
+        self.signal, self.noise, self.count = self.signal + signal, self.noise + noise, self.count + values.size
         if values.size:
-            self.used = max(self.used, float(min(codes.max(), high) - max(codes.min(), low)) / (high - low))
+            codes = grid.codes(values)
+            least, most = float(codes.min()), float(codes.max())
+            if least < low - 0.5 or most > high + 0.5:
+                self.clipped += int(np.count_nonzero((codes < low - 0.5) | (codes > high + 0.5)))
+            self.used = max(self.used, (min(most, high) - max(least, low)) / (high - low))
         return noise / signal if signal else 0.0
 
     @property

@@ -40,6 +40,18 @@ class FirstSampleOnly:
     words: str
 
 
+@dataclass(frozen=True)
+class FunctionsInlined:
+    """To be converted, each call of the model's own functions gave way to the nodes in it, under new names."""
+
+
 Choice = (
-    select.Substitute | SampleChoice | MatchedByPlace | SameNoise | ComputedByFunction | LayersOnFew | FirstSampleOnly
+    select.Substitute
+    | SampleChoice
+    | MatchedByPlace
+    | SameNoise
+    | ComputedByFunction
+    | LayersOnFew
+    | FirstSampleOnly
+    | FunctionsInlined
 )

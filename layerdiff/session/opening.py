@@ -22,7 +22,7 @@ from layerdiff.graph.float_types import computes_in_fp16, narrow_formats
 from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
 from layerdiff.session import conversion
-from layerdiff.session.choices import Choice, ComputedByFunction, MatchedByPlace
+from layerdiff.session.choices import Choice, ComputedByFunction, FunctionsInlined, MatchedByPlace
 from layerdiff.session.excerpts import with_reference_steps
 from layerdiff.session.numbering import Numbering
 from layerdiff.session.samples import stored_samples
@@ -103,6 +103,7 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
 
     session = session_of(model, other)
     if (ready := _ready_for_conversion(session, converted_to)) != (model, other):
+        choices += [FunctionsInlined()] if other.proto.functions and not ready[1].proto.functions else []
         session = session_of(*ready)
     return with_reference_steps(session) if feedback else session
 

@@ -10,18 +10,19 @@ from layerdiff.core.report import Finding
 from layerdiff.core.text import count, dims, listing, quoted
 from layerdiff.core.vocabulary import Cause
 from layerdiff.diagnosis.check import problems as defects
+from layerdiff.diagnosis.check.meaning import Doubt
 from layerdiff.diagnosis.check.problems import Defect, Plain, Problem
 from layerdiff.diagnosis.check.repair import Repair
+from layerdiff.graph.model import Node
 from layerdiff.numerics.formats import FP16
 from layerdiff.wording.phrases import joined
 from layerdiff.wording.say import Words
 
-COPY_RAN = "The copy passed these checks, and ran on random inputs."
 NO_SAFE_REPAIR = "Nothing was written, as no repair of that would be sure to keep the model's meaning."
 COPY_DIFFERS = "Nothing was written, as the repaired copy gives other outputs than the original."
 _MOST_IN_AN_ERROR = 5  # findings; `check` itself lists them all
 
-_EXPORT = "Export the model again, or mend the node."
+_EXPORT = "Export the model again, or fix the node."
 _RIGHT_AXIS = "Give one value for each channel of the right axis."
 _FOR_TENSORRT = (
     "For TensorRT, quantize to Q/DQ form, symmetric and signed, with biases left in float. In ONNX Runtime's "
@@ -192,3 +193,20 @@ def after_failure(problems: Sequence[Problem], *, bisect_can_help: bool) -> str:
     if bisect_can_help:
         return "The reference runs it. `layerdiff bisect`, with these arguments, finds the nodes that do this."
     return "See that the inputs suit the model. `layerdiff check` lists what the runtimes do not support."
+
+
+def copy_ran(rewritten: int, opset: int) -> str:
+    same = f"Its {count(rewritten, 'converted node')} gave the same results as under opset {opset}."
+    return joined("The copy passed these checks, and ran on random inputs.", same if rewritten else None)
+
+
+def meaning_not_shown(node: Node, opset: int, error: Exception) -> str:
+    return f"Nothing was written, as {node} would be converted, and cannot be compared with opset {opset}: {error}"
+
+
+def meaning_in_doubt(doubt: Doubt) -> str:
+    what = "would give other results than" if doubt.differs else "cannot be shown to compute what it does"
+    return (
+        f"Nothing was written, as {doubt.node} {what} under opset {doubt.opset} once it is converted. "
+        "Export the model again with the later opset."
+    )

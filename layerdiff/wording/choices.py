@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from layerdiff.backends.select import Lack, Substitute
 from layerdiff.core.text import count, dims, listing, quoted
-from layerdiff.session.choices import ComputedByFunction, FirstSampleOnly, LayersOnFew, MatchedByPlace
+from layerdiff.session.choices import ComputedByFunction, FirstSampleOnly, FunctionsInlined, LayersOnFew, MatchedByPlace
 from layerdiff.session.samples import MadeInputs, RandomInputs, StepsAndSamples, ZeroState
 from layerdiff.session.stand_ins import SameNoise
 from layerdiff.wording import loaders  # noqa: F401  (registers its sentences)
@@ -100,3 +100,8 @@ def _layers_on_few(fact: LayersOnFew) -> str:
 @say.register
 def _first_sample_only(fact: FirstSampleOnly) -> str:
     return f"Only the first sample was looked into, since the run on all of them failed: {fact.words}"
+
+
+@say.register
+def _inlined(_: FunctionsInlined) -> str:
+    return "The model's functions are inlined, so that each call can have its own types."

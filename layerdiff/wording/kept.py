@@ -63,7 +63,9 @@ def reason_of(pattern: reasons.Pattern) -> str:
         case reasons.Touches(trouble=reasons.LikeAnother(tensor=other, trouble=trouble)):
             return f'they have the place of "{other}", which {say(trouble)}'
         case reasons.Touches():
-            return f'"{reason.tensor}" {say(reason.trouble)}'
+            troubles = (part.reason.trouble for part in pattern.parts if isinstance(part.reason, reasons.Touches))
+            spread = any(isinstance(each, reasons.LikeAnother) for each in troubles)
+            return f'"{reason.tensor}" {say(reason.trouble)}' + ", so its repeats are kept too" * spread
         case reasons.Guards():
             return f"they {_guard(reason)}"
         case reasons.DecidesLength():

@@ -2,7 +2,7 @@
 
 from layerdiff.core.text import count, figure, quoted
 from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, RangeLoss, UnweighedOverflow
-from layerdiff.diagnosis.rules.saturation import CostlySaturation, Saturation
+from layerdiff.diagnosis.rules.saturation import CostlySaturation, OtherIntegerKernels, Saturation
 from layerdiff.judge.judgement import Event
 from layerdiff.numerics.formats import FP16
 from layerdiff.wording.phrases import cost, joined, stretch_of
@@ -58,7 +58,7 @@ def _harmless(fact: HarmlessOverflows) -> str:
 
 
 def _saturates(fact: Saturation) -> str:
-    where = quoted(fact.nodes) or "the integer kernels that the Q/DQ nodes are fused into"
+    where = "the integer kernels that the Q/DQ nodes are fused into, as at " * fact.fused + quoted(fact.nodes)
     return joined(
         f"On x86 without VNNI, ONNX Runtime adds 8-bit products in 16 bits. Those sums saturate in {where}.",
         f"That moves the outputs by {figure(fact.cost)}." if fact.cost else None,
@@ -68,6 +68,14 @@ def _saturates(fact: Saturation) -> str:
 @say.register
 def _saturation(fact: Saturation) -> str:
     return joined(_saturates(fact), _AGAINST_SATURATION)
+
+
+@say.register
+def _other_kernels(fact: OtherIntegerKernels) -> str:
+    return (
+        f'The session option "session.x64quantprecision" moves the outputs by {figure(fact.distance)}. It picks other '
+        "integer kernels. No saturating sum was seen to be the reason; near-ties in the quantizers can be."
+    )
 
 
 @explain.register

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import quantizers
 from benchmarks.graphs import FAMILIES, Builder
-from tests.support import changed, minilm, saved, small
+from tests.support import changed, minilm, parsed, saved, small
 
 X = np.random.default_rng(0).standard_normal((3, 4, 5, 5)).astype(np.float32)
 
@@ -124,3 +124,45 @@ def test_a_report_never_replaces_the_weights(cli):
     before = Path("weights").read_bytes()
     assert cli("check", "model.onnx", "--json", "weights", report=False).code == 2
     assert Path("weights").read_bytes() == before
+
+
+def under_opset_10(text, scales, path="model.onnx", inputs=""):
+    signature = f"(float[3,4,5,5] x{inputs}) => (float[a,b,c,d] y)"
+    return saved(parsed(f"{signature} {{{text}}}", opset=10, s=np.float32([1, 1, *scales])), path)
+
+
+RESIZE = 't = Resize<mode="nearest">(x, s)'
+
+
+@pytest.mark.parametrize(("scales", "written"), [((0.7, 0.7), True), ((1.5, 1.5), True), ((0.7, 1.5), False)])
+def test_a_repair_keeps_the_pixels_or_is_not_written(cli, scales, written):
+    result = cli("check", under_opset_10(f"{RESIZE} y = HardSwish(t)", scales), "-o", "out.onnx")
+    assert (result.report["verdict"], Path("out.onnx").exists()) == ("repaired" if written else "failed", written)
+    if written:
+        twin = under_opset_10(f"{RESIZE} u = HardSigmoid<alpha=0.16666667>(t) y = Mul(t, u)", scales, "twin.onnx")
+        np.testing.assert_allclose(outputs("out.onnx"), outputs(twin), atol=1e-6)
+    else:
+        assert 'Resize "t_node" would give other results' in result.text
+
+
+@pytest.mark.parametrize(("scales", "written"), [((0.7, 1.5), False), ((2, 2), True)])
+@pytest.mark.parametrize("branch", ["then", "else"])
+def test_both_branches_of_an_if_keep_their_meaning(cli, branch, scales, written):
+    other = "else" if branch == "then" else "then"
+    branches = f"{branch}_branch = a () => (float[a,b,c,d] t) {{{RESIZE}}}, "
+    branches += f"{other}_branch = b () => (float[a,b,c,d] n) {{n = Neg(x)}}"
+    cli(
+        "check",
+        under_opset_10(f"r = If(go) <{branches}> y = HardSwish(r)", scales, inputs=", bool go"),
+        "-o",
+        "out.onnx",
+    )
+    assert Path("out.onnx").exists() == written
+
+
+@pytest.mark.parametrize(("first", "written"), [(RESIZE, False), ("t = Neg(x)", True)])
+def test_without_a_run_only_a_copy_with_no_converted_node_is_written(cli, first, written):
+    result = cli(
+        "check", under_opset_10(f"{first} y = HardSwish(t)", (2, 2), inputs=", string[1] text"), "-o", "out.onnx"
+    )
+    assert Path("out.onnx").exists() == written and ("cannot be compared with opset 10" in result.text) != written

@@ -104,11 +104,11 @@ def test_a_node_is_weighed_with_all_its_results():
     assert finding.as_if == "largest=0" and finding.share == pytest.approx(1)
 
 
-def test_it_is_said_that_contrib_operators_stay_in_fp32():
-    model = parsed("(float[4,4] x) => (float[4,4] y) {a = Tanh(x) y = com.microsoft.FastGelu(a)}")
-    model.opset_import.add(domain="com.microsoft", version=1)
-    for precision, told in (("fp16", True), ("tf32", False)):
-        assert ("(FastGelu) stayed in FP32" in str(compare(model, candidate="emulate", precision=precision))) == told
+def test_it_is_said_which_operators_stay_in_fp32():
+    for op, precision, told in (("Trilu", "fp16", True), ("Trilu", "tf32", False), ("FastGelu", "fp16", False)):
+        model = parsed(f"(float[4,4] x) => (float[4,4] y) {{a = Tanh(x) y = com.microsoft.{op}(a)}}")
+        model.opset_import.add(domain="com.microsoft", version=1)
+        assert (f"({op}) stayed in FP32" in str(compare(model, candidate="emulate", precision=precision))) == told
 
 
 def test_a_wrong_comparison_of_text_is_a_fault():

@@ -2,10 +2,11 @@
 
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerdiff.diagnosis.search import first_failing, shrink
+from layerdiff.diagnosis.search import first_failing, shrink, thin_out
 
 
 @given(st.integers(0, 5000), st.sets(st.integers(0, 5000), max_size=6))
@@ -40,3 +41,13 @@ def test_neighbours_among_2000_cost_few_questions(start, length):
 
 def test_either_of_two_causes_is_enough():
     assert shrunk(50, lambda items: {3, 4} <= items or 40 in items)[0] in ([3, 4], [40])
+
+
+@pytest.mark.parametrize(
+    ("needed", "exact"), [({700, 701}, True), ({5, 900, 1500}, True), (set(range(0, 1700, 9)), False)]
+)
+def test_thinning_out_finds_a_few_among_many_and_gives_up_on_scattered_ones(needed, exact):
+    asked, best = [], list(range(1700))
+    for fewer in thin_out(best, lambda some: asked.append(some) or needed <= set(some)):
+        best = fewer
+    assert needed <= set(best) and (set(best) == needed) == exact and len(asked) < 70

@@ -96,10 +96,10 @@ class OnnxRuntime(Loader, Runtime):
             "libraries": self._libraries,
         }
 
-    def _run(self, request: Request, optimization: Optimization, *, exact_integers: bool = False) -> Store:
+    def _run(self, request: Request, optimization: Optimization, **switches: bool) -> Store:
         session = self._session(request.model, request.marks, optimization)
         target = self.settings.scratch.new("tensors")
-        session |= {"exact_integers": exact_integers, "repeated": request.repeated}
+        session |= switches
         self._worker.call("run", inputs=request.inputs.folder, target=target, feedback=request.feedback, **session)
         return Store.open(target)
 
@@ -188,6 +188,10 @@ class Plain(_OnCpu, Oracle):
 
     def evaluate(self, proto: onnx.ModelProto, feeds: Mapping[str, Any]) -> dict[str, Any]:
         return self._worker.call("evaluate", model=proto.SerializeToString(), feeds=feeds, libraries=self._libraries)
+
+    def run_trials(self, request: Request, *, optimized: bool) -> Store:
+        """The basic level gives most of the speed."""
+        return self._run(request, Optimization(LEVELS[1] if optimized else None), repeated=True)
 
     def lacks(self, alone: onnx.ModelProto) -> bool:
         _ = self.traits

@@ -72,7 +72,8 @@ def _session(
     options.log_severity_level = 1 if verbose else 4
     options.enable_cpu_mem_arena = repeated  # an arena never gives back what a marked run took
     options.enable_mem_pattern = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(repeated)))  # else others are at work
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     if exact_integers:
         options.add_session_config_entry("session.x64quantprecision", "1")
     if folder:
@@ -145,7 +146,7 @@ def _new_or_kept(settings: Mapping[str, Any]) -> Any:
         return _kept[0][1]
     _kept.clear()
     session = _session(**settings)
-    if settings["repeated"]:
+    if settings.get("repeated"):
         _kept.append((settings, session))
     return session
 

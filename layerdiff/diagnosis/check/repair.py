@@ -24,6 +24,7 @@ class Repair:
     corrected_declarations: bool
     imported_domains: bool
     opsets: tuple[int, int] | None  # from, to
+    written_for: Mapping[str, int]  # by node: the later opset that it needed, and so has its meaning from
 
     @property
     def changed_anything(self) -> bool:
@@ -52,6 +53,7 @@ def repair(validity: Validity) -> Repair:
         corrected_declarations=bool(wrong),
         imported_domains=bool(domains),
         opsets=(model.opset, max(newer.values())) if newer else None,
+        written_for=newer,
     )
 
 

@@ -1,6 +1,6 @@
 """Which nodes FP16 or BF16 cannot carry."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
 from layerdiff.core.vocabulary import VariationKind
@@ -14,6 +14,7 @@ from layerdiff.diagnosis.fix.trials import FixSearch, KeptPart
 from layerdiff.diagnosis.fix.variations import Variations
 from layerdiff.diagnosis.limit import Gap, Standing
 from layerdiff.diagnosis.screening import most_judged, spread
+from layerdiff.diagnosis.search import FEW_ITEMS, shrink, thin_out
 from layerdiff.diagnosis.weigh import cost_of
 from layerdiff.graph.guards import behind_lengths, dead_guards
 from layerdiff.graph.model import Model, Node
@@ -55,16 +56,41 @@ class FloatSearch(FixSearch):
         return Variations.of(self.session)
 
     def search(self) -> list[str] | None:
-        kept: list[str] | None
-        kept = needed = list(dict.fromkeys([*self._for_range(), *self._for_guards(), *self._for_lengths()]))
-        if not self.outcome(needed).meets:
-            ranked = self._ranked(self.mixes.make(needed))
-            kept = self.fewest(needed, ranked, lambda outcome: outcome.meets)
-            if kept is not None and not self.stopped and not self.outcome(kept).has_room:
-                # The fewest nodes only just meet the limit. Room is bought with those that multiply nothing.
-                free = [[name for name in group if not self.survey.work[name]] for group in ranked]
-                kept = self.fewest(kept, free, lambda outcome: outcome.meets and outcome.has_room) or kept
-        return None if kept is None or self.is_everything(kept) else kept
+        needed = list(dict.fromkeys([*self._for_range(), *self._for_guards(), *self._for_lengths()]))
+        if self.outcome(needed).meets:
+            return None if self.is_everything(needed) else needed
+        ranked, free = self._ranked(self.mixes.make(needed)), self._free(self._nodes)
+        # The fewest nodes only just meet what they were chosen for, so that is to leave room, where it can be.
+        targets = [lambda outcome: outcome.has_room, lambda outcome: outcome.meets]
+        if len(free) < len(self._nodes) and (without_products := self.outcome([*needed, *free])).meets:
+            ranked = [*filter(None, map(self._free, ranked)), free]
+            targets = [target for target in targets if target(without_products)]
+        else:
+            ranked += [free, *([name] for name in self._nodes if self.survey.work[name])]
+        for target in targets:
+            if (kept := self.fewest(needed, ranked, target)) is not None and not self.is_everything(kept):
+                return kept
+        return None
+
+    def _free(self, names: Iterable[str]) -> list[str]:
+        """Those that multiply nothing, and so cost little in FP32."""
+        return [name for name in names if not self.survey.work[name]]
+
+    def ever_fewer(self, parts: Sequence[str], will_do: Callable[[Sequence[str]], bool]) -> Iterator[list[str]]:
+        """Many go in graph order, since what is needed tends to lie together. The products go first."""
+        if len(parts) <= FEW_ITEMS:
+            yield from shrink(parts, will_do)
+            return
+        chosen = set(parts)
+        free = self._free(name for name in self._nodes if name in chosen)
+        products = [name for name in self._nodes if name in chosen and self.survey.work[name]]
+        for fewer in thin_out(products, lambda some: will_do([*some, *free])):
+            products = fewer
+            yield [*products, *free]
+        if products and will_do(products):
+            yield products
+            return
+        yield from ([*products, *some] for some in thin_out(free, lambda some: will_do([*products, *some])))
 
     def is_everything(self, kept: Iterable[str]) -> bool:
         """Whether these leave nothing but Casts and constants in the low precision."""
@@ -146,7 +172,7 @@ class FloatSearch(FixSearch):
         return needed
 
     def _ranked(self, model: Model) -> list[list[str]]:
-        """Groups of nodes by what their own error costs the outputs, and then all the others, the cheapest first."""
+        """Groups of nodes by what their own error costs the outputs."""
         collector = Collector(self.survey.session.with_candidate_model(model), self.survey.observer)
         collector.candidate.observe()
         collector.measure()
@@ -160,7 +186,7 @@ class FloatSearch(FixSearch):
         for name in sorted(costs, key=costs.__getitem__, reverse=True):
             around = self._around(name, reasons.Lossy(side.judgements[name].event, costs[name]))
             groups.append([*around, *(node.name for node in side.stretches[name].nodes if node.name in self._nodes)])
-        return groups + [[name] for name in sorted(self._nodes, key=self.survey.work.__getitem__)]
+        return groups
 
     def _suspicion(self, evidence: Evidence, name: str) -> tuple[bool, float]:
         """Whether its values are grossly wrong; and its own error, times what its readers magnify that by."""

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from layerdiff.core.errors import RunFailure
@@ -35,7 +35,7 @@ class Outcome:
         options, error = standing.session.options, max((gap.error for gap in standing.gaps), default=math.inf)
         limited = (gap for gap in standing.gaps if gap.output not in standing.freed and not gap.is_noise)
         has_room = options.tolerance_given or all(gap.error <= _ROOM * options.max_error for gap in limited)
-        return cls(error, standing.meets, standing.worst(coarse=True), standing.metrics, has_room)
+        return cls(error, standing.meets, standing.worst(coarse=True), standing.metrics, standing.meets and has_room)
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,9 @@ class FixSearch(ABC):
     def holds_beyond_samples(self, kept: frozenset[str], model: Model | None) -> bool:
         """Asked of a mix that meets the target. `model` is that mix, if it has been made."""
         return True
+
+    def ever_fewer(self, parts: Sequence[str], will_do: Callable[[Sequence[str]], bool]) -> Iterator[list[str]]:
+        return shrink(parts, will_do)
 
     def outcome(self, kept: Sequence[str]) -> Outcome:
         key = frozenset(kept)
@@ -114,7 +117,7 @@ class FixSearch(ABC):
                 taken = min(max(2 * taken, 1), len(ranked))
                 more = list(dict.fromkeys(name for group in ranked[:taken] for name in group if name not in given))
                 best = more if will_do(more) else None
-            for fewer in shrink(best or [], will_do):
+            for fewer in self.ever_fewer(best or [], will_do):
                 best = fewer
         except (BudgetSpent, KeyboardInterrupt):
             self.stopped = True

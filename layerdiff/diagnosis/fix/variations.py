@@ -87,8 +87,9 @@ def _candidates(session: Session, sample: Feed) -> Iterator[tuple[VariationKind,
         if fits and sum(tensor_bytes(model, shapes).values()) <= _MOST_BYTES:
             yield VariationKind.LONGER, longer
     data = [name for name, value in sample.items() if _is_data(value)]
+    state = session.feedback.state if session.feedback else cache_of(model)  # whose size the model itself decides
     with np.errstate(over="ignore"):
-        larger = {name: LARGER * sample[name] for name in data if is_unquantized_float(sample[name])}
+        larger = {x: LARGER * sample[x] for x in data if is_unquantized_float(sample[x]) and x not in state}
     yield VariationKind.LARGER, {**sample, **larger}
     zeroed = [*data, *(name for name in sample if index_limit(model, name))]
     yield VariationKind.ZEROS, {**sample, **{name: np.zeros_like(sample[name]) for name in zeroed}}
@@ -101,17 +102,17 @@ def _is_data(values: Array) -> bool:
 
 
 def _prefill(model: Model, sample: Feed, times: int) -> Feed | None:
-    """For a decoder: its tokens over and over, after an empty cache. A first token has by far the largest values."""
+    """For a decoder: its tokens and random ones, after an empty cache. A first token has by far the largest values."""
     language = LanguageModel.of(model, cache_of(model))
     if language is None or not language.has_growing_cache:
         return None
-    ids = sample[language.ids.name]
-    tokens = np.tile(ids, (1, max(times, math.ceil(_SHORTEST_PREFILL / max(ids.shape[1], 1)))))
-    given = {name: value for name, value in sample.items() if name not in language.makeable}
+    name, (batch, length) = language.ids.name, sample[language.ids.name].shape
+    known = index_limit(model, name) or int(sample[name].max(initial=0)) + 1
+    more = np.random.default_rng(0).integers(known, size=(batch, max(times * length, _SHORTEST_PREFILL) - length))
+    tokens = np.hstack([sample[name], more]).astype(sample[name].dtype)
+    given = {each: value for each, value in sample.items() if each not in language.makeable}
     try:
-        return language.completed(
-            {**given, language.ids.name: tokens if language.ids.admits(tokens.shape) else ids}, {}
-        )
+        return language.completed({**given, name: tokens if language.ids.admits(tokens.shape) else sample[name]}, {})
     except InputError:
         return None
 

@@ -37,7 +37,7 @@ def weigh_all(errors: Errors) -> list[Weighed]:
     for number, block in enumerate(errors.blocks):
         errors.session.progress("Weighing the quantizers", number, len(errors.blocks))
         found += (singles := [Weighed([site]) for site in block.sites])
-        scales.complete(block, singles)
+        scales.run(block, [(single, sample) for single in singles for sample in errors.session.samples])
     return found
 
 
@@ -48,14 +48,14 @@ def weigh_costliest(errors: Errors) -> list[Weighed]:
     for number, block in enumerate(errors.blocks):
         progress("Weighing groups of quantizers", sum(len(each.nodes) for each in errors.blocks[:number]), total)
         groups = [Weighed(block.sites[start : start + _GROUP]) for start in range(0, len(block.sites), _GROUP)]
-        scales.begin(block, groups, [scales.noisiest_sample(group) for group in groups])
+        scales.run(block, [(group, scales.noisiest_sample(group)) for group in groups])
         surveyed.append((block, groups))
     surveyed.sort(key=lambda pair: -max(group.cost for group in pair[1]))
     found = []
     for number, (block, groups) in enumerate(surveyed):
-        still_open = sum(any(map(scales.may_be_costly, each)) for _, each in surveyed[number:])
-        progress("Weighing the costliest quantizers", number, number + still_open)
         for group in sorted(groups, key=lambda each: -each.cost):
+            left = [each for _, later in surveyed[number:] for each in later if scales.is_open(each)]
+            progress("Weighing the costliest quantizers", scales.trials, scales.trials + len(left) * scales.trials_each)
             found += scales.refine(block, group)
     return found
 
@@ -64,6 +64,11 @@ class _Scales:
     def __init__(self, errors: Errors) -> None:
         self._errors, self._samples = errors, errors.session.samples
         self._exact: list[Weighed] = []
+        self._refined: set[Weighed] = set()
+        self.trials, self.trials_each = 0, len(self._samples) + 1  # so far; and about, to settle a group that is open
+
+    def is_open(self, group: Weighed) -> bool:
+        return group not in self._refined and self.may_be_costly(group)
 
     def noisiest_sample(self, group: Weighed) -> int:
         """A quantizer that clips in one sample only is far noisier there than in its quietest."""
@@ -78,27 +83,25 @@ class _Scales:
         """Whether one of them can be among the costliest, or cost most in its worst sample."""
         if len(self._exact) < EXACT:
             return True
-        margin = 1 if len(group.errors) == len(self._samples) else _OTHER_SAMPLES
+        margin = 1 if len(group.errors) == len(self._samples) else _OTHER_SAMPLES ** (1 / len(group.errors))
         bar = heapq.nlargest(EXACT, (each.cost for each in self._exact))[-1]
         return margin * group.cost > bar or margin * group.worst > max(each.worst for each in self._exact)
 
     def refine(self, block: Block, group: Weighed) -> list[Weighed]:
-        if self.may_be_costly(group):
-            self.complete(block, [group])
+        self._refined.add(group)
+        for sample in self._samples:
+            if sample not in group.errors and self.may_be_costly(group):
+                self.run(block, [(group, sample)])
         if len(group.sites) == 1 or not self.may_be_costly(group):
             return [group]
         singles, sample = [Weighed([site]) for site in group.sites], max(group.errors, key=group.errors.__getitem__)
-        self.begin(block, singles, [sample] * len(singles))
+        self.run(block, [(single, sample) for single in singles])
         return [each for single in sorted(singles, key=lambda each: -each.cost) for each in self.refine(block, single)]
 
-    def begin(self, block: Block, groups: Sequence[Weighed], samples: Sequence[int]) -> None:
-        self._run(block, list(zip(groups, samples, strict=True)))
-
-    def complete(self, block: Block, groups: Sequence[Weighed]) -> None:
-        self._run(block, [(group, at) for group in groups for at in self._samples if at not in group.errors])
-        self._exact += [group for group in groups if len(group.sites) == 1]
-
-    def _run(self, block: Block, trials: Sequence[tuple[Weighed, int]]) -> None:
+    def run(self, block: Block, trials: Sequence[tuple[Weighed, int]]) -> None:
+        self.trials += len(trials)
         costs = self._errors.costs(block, [(group.sites, sample) for group, sample in trials])
         for (group, sample), cost in zip(trials, costs, strict=True):
             group.errors[sample] = cost
+            if len(group.sites) == 1 and len(group.errors) == len(self._samples):
+                self._exact.append(group)

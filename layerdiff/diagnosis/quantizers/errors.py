@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,11 @@ from layerdiff.numerics.formats import Array
 from layerdiff.numerics.quantize import Grid, Loss
 from layerdiff.session.session import Session
 
-_BLOCK = 16  # quantizers in one session; each adds a pass over its tensor to every trial
+_BLOCK = 32  # quantizers in one session; each adds a pass over its tensor to every trial
+_SAME = 2e-5  # FP32's rounding in a deep model, which is far below any cost that matters
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """Quantizers that lie together, and the nodes below them. Their trials need not run what comes before."""
 
@@ -67,7 +69,8 @@ class Errors:
         self._errors = Store.write(
             session.scratch.new("errors"), (self._all_errors(sites, at) for at in session.samples)
         )
-        self._prepared: tuple[Block, Injectable] | None = None
+        self._injectables: dict[Block, Injectable] = {}
+        self._optimizable: dict[Block, bool] = {}  # optimized, it runs twice as fast, and was seen to give the same
 
     def _block(self, sites: Sequence[Site]) -> Block:
         model = self.model
@@ -83,16 +86,22 @@ class Errors:
         """The outputs' error in each trial. Calls for one block in a row share a session."""
         if not block.nodes or not trials:
             return [0.0] * len(trials)
-        if self._prepared is None or self._prepared[0] is not block:
-            self._prepared = block, self._injectable(block)
-        session, injectable, edge = self.session, self._prepared[1], sources(self.model, block.nodes)
+        if block not in self._optimizable:
+            self._injectables[block] = self._injectable(block)
+            self._optimizable[block] = self._run(block, [((), 0)], optimized=True)[0] <= _SAME
+        return self._run(block, trials, optimized=self._optimizable[block])
+
+    def _run(self, block: Block, trials: Sequence[Trial], *, optimized: bool) -> list[float]:
+        session, oracle = self.session, self.session.workspace.oracle
+        injectable, edge = self._injectables[block], sources(self.model, block.nodes)
 
         def feeds(sites: Sequence[Site], sample: int) -> Iterator[tuple[str, Any]]:
             changes = {self._floats[site.codes]: Change(np.ones(()), self._error(site, sample)) for site in sites}
             return injectable.feeds({name: self._holder(name).get(name, sample) for name in edge}, changes)
 
         inputs = Store.write(session.scratch.new("trials"), (feeds(*trial) for trial in trials))
-        results = session.run_on(session.workspace.oracle, Request(injectable.model, inputs, repeated=True))
+        run = partial(oracle.run_trials, optimized=optimized)
+        results = session.run_on(oracle, Request(injectable.model, inputs), run)
         costs = [self.distance(results, at, self.exact, sample) for at, (_, sample) in enumerate(trials)]
         for store in (inputs, results):
             session.scratch.discard(store.folder)
@@ -142,5 +151,6 @@ class Errors:
         if grid is None:
             return np.zeros((), values.dtype)
         self.formats[site.codes] = grid.name
-        self.noise[site.codes, sample] = self.losses.setdefault(site.codes, Loss()).add(values, quantized, grid)
-        return (quantized - values).astype(values.dtype)
+        error = np.asarray(quantized - values, values.dtype)
+        self.noise[site.codes, sample] = self.losses.setdefault(site.codes, Loss()).add(values, error, grid)
+        return error

@@ -10,6 +10,7 @@ from layerdiff.core.vocabulary import Cause
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.fused_integers import saturating_when_fused
 from layerdiff.diagnosis.limit import error_of
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.graph.quantizers import is_quantized
@@ -19,10 +20,18 @@ from layerdiff.session.session import Session
 
 @dataclass(frozen=True)
 class Saturation(Fact):
-    """Sums saturate in these nodes, or in fused kernels if none is named, and that moves the outputs by `cost`."""
+    """Saturating sums reproduce these nodes' results, or what a `fused` kernel makes of one."""
 
     nodes: Sequence[str]
     cost: float
+    fused: bool
+
+
+@dataclass(frozen=True)
+class OtherIntegerKernels(Fact):
+    """The runtime's other integer kernels move the outputs by this much, and no saturating sum was seen to be why."""
+
+    distance: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +48,10 @@ def find_saturation(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     exact = _without_saturation(session)
     costs = {name: _in_worst_sample(evidence, name, exact) for name in evidence.outputs} if exact else {}
     cost = max(costs.values(), default=0.0)
-    if not seen and not cost:
-        return Conclusions()
-    saturation = Saturation([side.node(name).name for name in seen], cost)
+    fused = saturating_when_fused(evidence) if cost and not seen else None
+    if not seen and not fused:
+        return Conclusions(notes=[OtherIntegerKernels(cost)] if cost > session.options.max_error else [])
+    saturation = Saturation([fused.name] if fused else [side.node(name).name for name in seen], cost, bool(fused))
     measured = Conclusions(stepped=True, unsaturated=exact if cost else None)
     past = [name for name in so_far.past_limit(evidence) if costs.get(name, 0) > session.options.max_error]
     if not past or session.quantized:
