@@ -177,8 +177,11 @@ def detection(seed):
     return model, lambda random: {"image": random.standard_normal((1, 3, 32, 32), np.float32)}
 
 
-def decoder(seed=0, layers=2, size=32, vocabulary=64, heads=2):
-    """A language model with a cache under optimum's names. Its positions are learned, and there are 64."""
+def decoder(seed=0, layers=2, size=32, vocabulary=64, heads=2, loud=False):
+    """A language model with a cache under optimum's names. Its positions are learned, and there are 64.
+
+    A `loud` one has its norms spelled out, and from the second layer on their squares overflow in FP16.
+    """
     b = Builder(seed)
     ids, positions = (b.input(name, ["batch", "length"], np.int64) for name in ("input_ids", "position_ids"))
     mask = b.input("attention_mask", ["batch", "total"], np.int64)
@@ -189,7 +192,8 @@ def decoder(seed=0, layers=2, size=32, vocabulary=64, heads=2):
     seen = b("And", seen, b("Cast", b("Unsqueeze", mask, [1, 2]), to=onnx.TensorProto.BOOL))
     outputs = {}
     for layer in range(layers):
-        unit = b("LayerNormalization", x, np.ones(size, np.float32))
+        x = b("Mul", x, 300.0) if loud and layer == 1 else x
+        unit = b.spelled_norm(x, size) if loud else b("LayerNormalization", x, np.ones(size, np.float32))
         q, *new = (
             b("Transpose", b("Reshape", b.linear(unit, size, size), [0, 0, heads, -1]), perm=[0, 2, 1, 3])
             for _ in range(3)
@@ -201,7 +205,11 @@ def decoder(seed=0, layers=2, size=32, vocabulary=64, heads=2):
         scores = b("Div", b("MatMul", q, b("Transpose", k, perm=[0, 1, 3, 2])), (size / heads) ** 0.5)
         mixed = b("MatMul", b("Softmax", b("Where", seen, scores, -1e4), axis=-1), v)
         x = b("Add", x, b.linear(b("Reshape", b("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, size]), size, size))
-        x = b("Add", x, b.linear(b("Tanh", b.linear(x, size, 2 * size), name=f"act{layer}"), 2 * size, size))
+        x = b(
+            "Add",
+            x,
+            b.linear(b("Tanh", b.linear(unit if loud else x, size, 2 * size), name=f"act{layer}"), 2 * size, size),
+        )
     outputs["logits"] = b("MatMul", x, b.normal(size, vocabulary, scale=size**-0.5), name="head")
     b.nodes += [helper.make_node("Identity", [value], [name], f"to_{name}") for name, value in outputs.items()]
     return b.model(*outputs)

@@ -92,3 +92,25 @@ def with_overflow(path, target):
             weights = stored[node.input[1]]
             weights.CopyFrom(onnx.numpy_helper.from_array(300 * onnx.numpy_helper.to_array(weights), weights.name))
     onnx.save(model, target)
+
+
+def loud_decoder(folder):
+    """SmolLM2-135M's shape. As in that model, one channel is in the thousands from the twelfth layer on.
+
+    Writes `decoder.onnx`, one step of decoding as `decoder.npz`, and its prompt as `prefill.npz`.
+    """
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    from benchmarks.decoding import Decoder
+    from benchmarks.tasks import write_decoder
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "vocab_size": 49152}
+    model = LlamaForCausalLM(LlamaConfig(num_attention_heads=9, num_key_value_heads=3, mlp_bias=True, **sizes))
+    model.model.layers[11].mlp.down_proj.bias.data[7] = 3000
+    model.save_pretrained(folder / "decoder")
+    write_decoder(folder / "decoder", folder / "decoder.onnx")
+    decoder, ids = Decoder(folder / "decoder.onnx"), np.arange(100, 113)[None]
+    decoder.feed(ids[:, :-1])
+    np.savez(folder / "prefill.npz", input_ids=ids[:, :-1])
+    np.savez(folder / "decoder.npz", input_ids=ids[:, -1:], **decoder.cache)

@@ -32,7 +32,7 @@ def _export(model, example, target, inputs, outputs, axes=None):
     torch.onnx.export(model.eval(), example, target, dynamo=False, opset_version=18, **names)
 
 
-def _write_decoder(source, target):
+def write_decoder(source, target):
     model = transformers.AutoModelForCausalLM.from_pretrained(source, attn_implementation="eager", dtype=torch.float32)
 
     class WithPast(torch.nn.Module):
@@ -69,7 +69,7 @@ def _write_decoder(source, target):
 
 def export_decoder(source, folder):
     """In FP32, with a cache under optimum's names. The tokenizer's files go beside it."""
-    _write_once(folder / "model.onnx", partial(_write_decoder, source))
+    _write_once(folder / "model.onnx", partial(write_decoder, source))
     if not (folder / "tokenizer.json").exists():
         transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
 

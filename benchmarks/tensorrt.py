@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import large
+from benchmarks import architectures, large
 
 MODELS = ("resnet50", "bert", "vit")
 
@@ -31,6 +31,10 @@ def layerdiff(folder, label, *arguments):
 
 
 def prepare(name, folder):
+    if name == "decoder":
+        return large.loud_decoder(folder)
+    if name not in MODELS:
+        return architectures.export(name, folder)
     path, _ = large.export(name, folder)
     if name == "bert":
         large.with_overflow(path, folder / "bert-overflow.onnx")
@@ -44,8 +48,6 @@ def main():
     parser.add_argument("--only", nargs="*")
     arguments = parser.parse_args()
     folder = arguments.folder
-    with ProcessPoolExecutor(3) as pool:
-        planted = dict(zip(MODELS, pool.map(prepare, MODELS, [folder] * 3), strict=True))
     cases = {"resnet50:fp32": ["run", "--precision", "fp32"]}
     for name in MODELS:
         cases[f"{name}:tf32"] = ["run"]
@@ -55,6 +57,12 @@ def main():
             cases |= {f"{name}:bisect": ["bisect"], f"{name}:bisect-fp16": ["bisect", "--precision", "fp16"]}
 
     cases["bert-overflow:fix"] = ["fix", "--precision", "fp16", "-o", "bert-fixed.onnx"]
+    cases["decoder:fix"] = ["fix", "--precision", "fp16", "-o", "decoder-fixed.onnx"]
+    cases["efficientnet_b0:fix"] = ["fix", "--precision", "bf16", "--max-error", 0.005, "-o", "efficientnet-fixed.onnx"]
+    names = sorted({label.split(":")[0].split("-")[0] for label in arguments.only or cases})
+    folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(len(names)) as pool:
+        planted = dict(zip(names, pool.map(prepare, names, [folder] * len(names)), strict=True))
 
     def measure(label):
         name, (command, *more) = label.split(":")[0], cases[label]
@@ -62,8 +70,12 @@ def main():
             folder, label.replace(":", "-"), command, f"{name}.onnx", "--inputs", f"{name.split('-')[0]}.npz", *more
         )
         if command == "fix":
-            keys = ("verdict", "error_before", "error_after", "low_precision_share", "latency_ms", "builds", "kept")
-            return print(label, {key: report.get(key) for key in keys}, flush=True)
+            keys = ("verdict", "error_before", "error_floor", "error_after", "low_precision_share", "tf32_switch")
+            figures = {key: report.get(key) for key in (*keys, "latency_ms", "builds", "seconds")}
+            if name == "decoder":
+                flags = ["--inputs", "prefill.npz", "--candidate-model", "decoder-fixed.onnx"]
+                figures["prefill"] = layerdiff(folder, "decoder-prefill", "run", "decoder.onnx", *flags)["verdict"]
+            return print(label, figures, f"{len(report.get('kept', []))} kept", flush=True)
         findings = [(each["cause"], each["nodes"][:2]) for each in report.get("findings", [])]
         first = next((row["rel_l2"] for row in report.get("layers", []) if row["op"] in ("Conv", "MatMul")), None)
         expected = f"planted at {planted[name]}" if "planted" in label else ""

@@ -130,7 +130,7 @@ def _measure_both_ends(mixes: Mixes, report: FixReport) -> tuple[Standing, Floor
 
 
 def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, target: Path, *, holding: bool) -> bool:
-    """False if a fix was found that fails on the samples that were held back from the search."""
+    """False if a fix was found that fails, or loses its room, on the samples that were held back from it."""
     session, reference = floor.session, unfixed.expected
     held_back = _samples_to_hold_back(unfixed) if holding else 0
     searched = report.samples - held_back
@@ -149,7 +149,7 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
     built = engine.timed(session, model, layers=True)
     whole = Outcome.of(Standing(unfixed.layout, built.outputs, reference))
     held = Outcome.of(Standing(unfixed.layout, built.outputs, reference, session.samples[searched:]))
-    if held_back and not whole.meets:
+    if held_back and (not whole.meets or (search.has_room(search.outcome(kept)) and _is_tight(search, whole))):
         return False
     _note_outcome(report, whole)
     report.kept = kept_rows(search.describe(kept))
@@ -158,7 +158,7 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
         return True
 
     report.held_back, report.error_held_back = held_back, held.error if held_back else None
-    report.notes += words.reach_of_verification(report, Limit.of(session.options), has_room=whole.has_room)
+    report.notes += words.reach_of_verification(report, Limit.of(session.options), has_room=search.has_room(whole))
     if isinstance(search, FloatSearch):
         _describe_mix(report, search, kept, model, on_engine=built.facts is not None)
     _describe_engine(session, report, model, built)
@@ -166,6 +166,11 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
     report.verdict, report.output = Verdict.FIXED, str(target)
     report.summary = words.fixed(report, lifted=isinstance(mixes, FloatMixes) and mixes.is_converted)
     return True
+
+
+def _is_tight(search: FixSearch, outcome: Outcome) -> bool:
+    """Only a search over floats keeps room."""
+    return isinstance(search, FloatSearch) and not search.has_room(outcome)
 
 
 def _samples_to_hold_back(unfixed: Standing) -> int:
@@ -194,7 +199,7 @@ def _give_up(report: FixReport, search: FixSearch) -> None:
     best, miss = search.best_miss()
     _note_outcome(report, miss)
     report.verdict, report.kept = Verdict.FAILED, kept_rows(search.describe(best))
-    if miss is None and not search.stopped:  # the samples were met, but only by keeping all
+    if not search.outcomes and not search.stopped:
         report.summary = words.nothing_left(report)
     else:
         report.summary = words.none_found(report, Limit.of(search.session.options), stopped=search.stopped)
@@ -205,13 +210,14 @@ def _describe_mix(
 ) -> None:
     mixes, parts = search.mixes, search.describe(kept)
     contents = Contents.of(model, report.precision, search.survey.work, mixes.nodes)
-    patterns, gaps = patterns_among(parts), search.on_variations[frozenset(kept)]
+    patterns, gaps = patterns_among(parts), search.on_variations(kept)
     report.patterns = kept_patterns(patterns)
     report.low_precision_share = contents.low_share
     report.unconverted = [node.name for node in contents.unconverted]
     report.variations = [Variation(kind, gap.error) for kind, gap in gaps.items()]
     report.notes += words.on_variations(gaps, Limit.of(mixes.session.options))
     report.notes += words.on_contents(contents, patterns, report.precision)
+    report.notes += [words.KEPT_FOR_ROOM] if search.kept_for_room else []
     report.notes += [words.unsteady_length(node) for node in search.unsteady_lengths[:1]]
     names = [part.node for part in parts]
     if not mixes.is_converted and not (names and FunctionsInlined() in mixes.session.choices):

@@ -61,13 +61,20 @@ def shrink(items: Sequence[Item], holds: Callable[[list[Item]], bool]) -> Iterat
             rest.reverse()
 
 
+def in_runs(items: Sequence[Item], holds: Callable[[list[Item]], bool]) -> Iterator[list[Item]]:
+    """As `shrink`, but many items go only a run at a time, which bounds the number of questions."""
+    size = 1 if len(items) <= FEW_ITEMS else math.ceil(len(items) / _RUNS)
+    runs = [items[start : start + size] for start in range(0, len(items), size)]
+    for kept in shrink(runs, lambda chosen: holds([*chain.from_iterable(chosen)])):
+        yield [*chain.from_iterable(kept)]
+
+
 def thin_out(items: Sequence[Item], holds: Callable[[list[Item]], bool]) -> Iterator[list[Item]]:
-    """As `shrink`, but many items go in runs. It gives up once most are needed, since each would cost a question."""
-    while len(items) > FEW_ITEMS:
-        before, size = len(items), math.ceil(len(items) / _RUNS)
-        runs = [items[start : start + size] for start in range(0, len(items), size)]
-        for kept in shrink(runs, lambda chosen: holds([*chain.from_iterable(chosen)])):
-            yield (items := [*chain.from_iterable(kept)])
-        if len(items) > before // 2:
+    """In ever shorter runs, down to single items. It gives up once most are needed, as each would cost a question."""
+    while True:
+        before = len(items)
+        for fewer in in_runs(items, holds):
+            items = fewer
+            yield fewer
+        if before <= FEW_ITEMS or len(items) > before // 2:
             return
-    yield from shrink(items, holds)

@@ -58,7 +58,8 @@ class _Places:
             (key, str(x)) for key, x in node.attributes.items() if isinstance(x, int | float | str | list)
         )
         module = module_of(node) if multiplies(node) else None
-        return node.op, tuple(attributes), tuple(map(self.graphs.stored_shape, node.inputs)), pattern_of(module or "")
+        operands = tuple((name in self.graphs.static, self.graphs.stored_shape(name)) for name in node.inputs)
+        return node.op, tuple(attributes), operands, pattern_of(module or "")
 
     def around(self, node: Node) -> _Surroundings:
         return _Surroundings(self._side(node, self._feeders), self._side(node, self._readers))

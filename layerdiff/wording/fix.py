@@ -17,7 +17,11 @@ from layerdiff.wording.metrics import failures_among
 from layerdiff.wording.phrases import joined, limit_of
 
 _MOSTLY = 0.9  # of the multiply-accumulates. With the rest at half the speed, a model still gains four fifths
-SEARCHED_AGAIN = "The first cure missed the held-back samples, so the search was repeated on all."
+SEARCHED_AGAIN = "The first cure did too poorly on the held-back samples, so the search was repeated on all."
+KEPT_FOR_ROOM = (
+    "The samples meet the limit with fewer nodes kept, but too narrowly for other inputs to meet it too. "
+    "More samples, a higher --max-error or a --require on what counts would let fewer do."
+)
 STOPPED_EARLY = "The search was stopped early, so fewer may do. Raise --max-builds to go on."
 NO_FASTER = "It is no faster than FP32 at these shapes. `layerdiff inspect --profile` shows why."
 VERIFIED_WITH_TF32 = (
@@ -78,7 +82,7 @@ def reach_of_verification(report: FixReport, limit: Limit, *, has_room: bool) ->
     elif not report.held_back:
         yield f"Nothing was held back: the search saw all {samples_or_steps(report.samples, report.steps)}."
     if not has_room:
-        yield f"The error is over half of {limit_of(limit)}, so other inputs may pass that. A lower limit leaves room."
+        yield f"The error is so near {limit_of(limit)} that other inputs may pass it."
 
 
 def on_variations(gaps: Mapping[VariationKind, Gap], limit: Limit) -> Iterator[str]:
@@ -148,7 +152,7 @@ def none_found(report: FixReport, limit: Limit, *, stopped: bool) -> str:
 
 def nothing_left(report: FixReport) -> str:
     return (
-        f"Every node has to stay in FP32 for its range, so nothing would compute in {report.precision.upper()}. "
+        f"Every node has to stay in FP32 for its range or a guard, so none would be in {report.precision.upper()}. "
         "Use the model as it is, or --precision bf16. Nothing was written."
     )
 

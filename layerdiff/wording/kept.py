@@ -70,7 +70,7 @@ def reason_of(pattern: reasons.Pattern) -> str:
             return f"they {_guard(reason)}"
         case reasons.DecidesLength():
             return f"they {_decide(reason)}"
-    return "the outputs miss the target without them"
+    return "the outputs are too far off without them"
 
 
 @say.register
@@ -115,7 +115,7 @@ def _decides_length(fact: reasons.DecidesLength) -> str:
 
 @say.register
 def _needed(_: reasons.NeededByTrial) -> str:
-    return "the outputs miss the target without it"
+    return "the outputs are too far off without it"
 
 
 @say.register

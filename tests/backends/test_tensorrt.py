@@ -257,3 +257,21 @@ def test_fix_meets_a_requirement_over_a_decoders_steps(cli):
     flags = [saved(decoder()), "--inputs", "in.npz", "--steps", 8, "--precision", "fp16", "--require", "kl<=1e-3"]
     result = cli("fix", *flags, "-o", "out.onnx")
     assert result.code == 0 and result.report["metrics"][0]["holds"] and result.report["latency_ms"]
+
+
+def test_a_decoder_with_an_overflow_in_its_norms_takes_few_builds(cli):
+    np.savez("in.npz", input_ids=[[5, 9, 33]])
+    flags = [saved(decoder(layers=4, loud=True)), "--inputs", "in.npz"]
+    result = cli("fix", *flags, "--precision", "fp16", "-o", "out.onnx")
+    assert result.code == 0 and result.report["builds"] <= 6 and float(result.report["error_before"]) > 0.02
+    assert [each["op"] for each in result.report["kept"]].count("Pow") == 4
+    assert cli("run", *flags, "--candidate-model", "out.onnx").code == 0
+
+
+def test_fix_turns_tf32_off_where_that_alone_misses_the_limit(cli):
+    b = Builder()
+    x = b("MatMul", b.input("x", [256, 256]), b.normal(256, 256, scale=1 / 16), name="exact")
+    model = b.model(x, b("Cast", b("Greater", b("Relu", "x"), 1e3), to=1))
+    result = cli("fix", saved(model), "--precision", "bf16", "--max-error", 1e-5, "-o", "out.onnx")
+    assert result.code == 0 and [each["node"] for each in result.report["kept"]] == ["exact"]
+    assert "TF32 alone" in result.text and result.report["tf32_switch"] in result.text

@@ -10,6 +10,7 @@ from benchmarks.graphs import Builder
 from layerdiff.backends import registry
 from layerdiff.backends.capabilities import DefaultsToTF32
 from layerdiff.backends.emulate.runtime import Emulator
+from layerdiff.diagnosis.fix.room import likely_worst
 from layerdiff.graph.emulate import round_for_real, round_products
 from tests.commands.test_fix import check_cure, fix, kept, written
 from tests.support import parsed, saved, small
@@ -138,20 +139,31 @@ def test_it_says_what_was_held_back(cli, samples, told):
     assert told in result.text and ("Nothing was held back" in result.text) == (samples == 1)
 
 
-def test_a_limit_that_is_only_just_met_is_told(cli):
-    error = fix(cli, saved(small()[0])).report["error_after"]
-    told = ["over half of" in fix(cli, "model.onnx", "--max-error", times * error).text for times in (1.5, 2.5)]
+def test_a_limit_that_no_mix_meets_with_room_is_told(cli):
+    b = Builder()
+    error = fix(cli, saved(b.model(b("Tanh", b.input("x", [8, 16]))))).report["error_after"]
+    told = ["so near" in fix(cli, "model.onnx", "--max-error", times * error).text for times in (1.1, 1.4)]
     assert told == [True, False]
 
 
-def test_a_search_buys_room_with_nodes_that_multiply_nothing(cli):
+@pytest.mark.parametrize(("limit", "more", "told"), [(0.03, 2, False), (0.08, 0, False), (0.5, 0, True)])
+def test_a_magnified_error_is_given_room(cli, limit, more, told):
     b = Builder()
     x = b("Tanh", b.linear(b.input("x", [16, 16]), 16, 16))
     for name, offset in (("large", 900.0), ("small", 40.0)):
         x = b("Sub", b("Add", x, offset, name=f"{name}_up"), offset, name=f"{name}_down")
-    result = fix(cli, *written(b, x, b.normal(16, 16))[1])
-    assert kept(result) == ["large_up", "large_down", "small_up", "small_down"] and result.report["error_after"] < 0.01
-    assert kept(fix(cli, "model.onnx", "--inputs", "in", "--max-error", 0.04)) == ["large_up", "large_down"]
+    result = fix(cli, *written(b, x, b.normal(16, 16))[1], "--max-error", limit)
+    assert kept(result) == ["large_up", "large_down", "small_up", "small_down"][: 2 + more]
+    assert ("too narrowly" in result.text) == told
+
+
+def test_the_margin_follows_the_samples():
+    def margin(*errors):
+        return likely_worst(errors, unit=5e-4) / max(errors)
+
+    assert (margin(3e-3), margin(5e-3)) == (1.25, 4)
+    assert margin(*[0.01] * 4) == 2.5 > margin(*[0.01] * 100) == pytest.approx(1.3)
+    assert 2.5 < margin(0.002, 0.003, 0.004, 0.01) < margin(0, 0, 0, 0.01) == 8
 
 
 def test_nothing_is_written_if_every_node_must_stay(cli):

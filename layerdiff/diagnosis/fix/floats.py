@@ -10,11 +10,11 @@ from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix import reasons
 from layerdiff.diagnosis.fix.mixes import FloatMixes
 from layerdiff.diagnosis.fix.survey import MOST_WEIGHED, Survey
-from layerdiff.diagnosis.fix.trials import FixSearch, KeptPart
+from layerdiff.diagnosis.fix.trials import FixSearch, KeptPart, Outcome
 from layerdiff.diagnosis.fix.variations import Variations
 from layerdiff.diagnosis.limit import Gap, Standing
 from layerdiff.diagnosis.screening import most_judged, spread
-from layerdiff.diagnosis.search import FEW_ITEMS, shrink, thin_out
+from layerdiff.diagnosis.search import FEW_ITEMS, in_runs, shrink, thin_out
 from layerdiff.diagnosis.weigh import cost_of
 from layerdiff.graph.guards import behind_lengths, dead_guards
 from layerdiff.graph.model import Model, Node
@@ -23,6 +23,7 @@ from layerdiff.graph.repeats import repeats_of
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FORMATS
 from layerdiff.session.excerpts import excerpt
+from layerdiff.session.session import BudgetSpent
 
 _HEADROOM = 4  # other inputs may double a value, and so quadruple its square
 # A product in FP32 costs speed, so a repeat with this much room is spared. SmolLM2's first token needs 300.
@@ -39,8 +40,10 @@ class FloatSearch(FixSearch):
     def __init__(self, mixes: FloatMixes, unfixed: Standing) -> None:
         super().__init__(mixes, unfixed)
         self._format, self._graphs, self._nodes = FORMATS[mixes.precision], mixes.graphs, mixes.nodes
+        self.unit = self._format.unit
+        self.kept_for_room = False  # the samples met the target without what the trials added
         self._reasons: dict[str, Fact] = {}
-        self.on_variations: dict[frozenset[str], Mapping[VariationKind, Gap]] = {}  # for each set that was asked about
+        self._gaps: dict[frozenset[str], Mapping[VariationKind, Gap]] = {}
         self.unsteady_lengths: list[Node] = []  # they round the data to a length, and it costs too much to protect that
 
     @cached_property
@@ -55,20 +58,35 @@ class FloatSearch(FixSearch):
     def variations(self) -> Variations:
         return Variations.of(self.session)
 
+    @cached_property
+    def _needed(self) -> list[str]:
+        """The nodes that are kept whatever the trials show."""
+        return list(dict.fromkeys([*self._for_range(), *self._for_guards(), *self._for_lengths()]))
+
     def search(self) -> list[str] | None:
-        needed = list(dict.fromkeys([*self._for_range(), *self._for_guards(), *self._for_lengths()]))
-        if self.outcome(needed).meets:
-            return None if self.is_everything(needed) else needed
+        if self.is_everything(needed := self._needed):
+            return None
+        if self.has_room(first := self.outcome(needed)):
+            return needed
+        try:
+            return self._by_trial(needed, first)
+        except BudgetSpent:
+            self.stopped = True
+            return needed if first.meets else None
+
+    def _by_trial(self, needed: list[str], first: Outcome) -> list[str] | None:
         ranked, free = self._ranked(self.mixes.make(needed)), self._free(self._nodes)
-        # The fewest nodes only just meet what they were chosen for, so that is to leave room, where it can be.
-        targets = [lambda outcome: outcome.has_room, lambda outcome: outcome.meets]
-        if len(free) < len(self._nodes) and (without_products := self.outcome([*needed, *free])).meets:
-            ranked = [*filter(None, map(self._free, ranked)), free]
-            targets = [target for target in targets if target(without_products)]
-        else:
-            ranked += [free, *([name] for name in self._nodes if self.survey.work[name])]
-        for target in targets:
-            if (kept := self.fewest(needed, ranked, target)) is not None and not self.is_everything(kept):
+        products = [[name] for name in self._nodes if self.survey.work[name]]
+        # The fewest nodes only just meet what they were chosen for, so that is to leave room, where any mix does.
+        for is_enough in (self.has_room, lambda outcome: outcome.meets):
+            if is_enough(first):
+                return needed
+            if products and is_enough(self.outcome([*needed, *free])):
+                kept = self.fewest(needed, [*filter(None, map(self._free, ranked)), free], is_enough)
+            else:
+                kept = self.fewest(needed, [*ranked, free, *products], is_enough)
+            if kept is not None and not self.is_everything(kept):
+                self.kept_for_room = first.meets
                 return kept
         return None
 
@@ -90,17 +108,25 @@ class FloatSearch(FixSearch):
         if products and will_do(products):
             yield products
             return
-        yield from ([*products, *some] for some in thin_out(free, lambda some: will_do([*products, *some])))
+        # Where products are needed, the error is spread out, and one node more or less changes it only by chance.
+        thinning = in_runs if products else thin_out
+        yield from ([*products, *some] for some in thinning(free, lambda some: will_do([*products, *some])))
 
     def is_everything(self, kept: Iterable[str]) -> bool:
         """Whether these leave nothing but Casts and constants in the low precision."""
         working = {name for name, node in self._nodes.items() if node.op != "Cast" and not self._graphs.is_static(node)}
         return bool(working) and working.issubset(kept)
 
-    def holds_beyond_samples(self, kept: frozenset[str], model: Model | None) -> bool:
-        self.session.progress("Trying variations of the inputs")
-        self.on_variations[kept] = gaps = self.variations.gaps(model or self.mixes.make(kept))
-        return not any(gap.broken for gap in gaps.values())
+    def on_variations(self, kept: Iterable[str]) -> Mapping[VariationKind, Gap]:
+        if (key := frozenset(kept)) not in self._gaps:
+            self.session.progress("Trying variations of the inputs")
+            self._gaps[key] = self.variations.gaps(model := self.mixes.make(key))
+            self.session.scratch.discard(model.folder)
+        return self._gaps[key]
+
+    def holds_beyond_samples(self, kept: Sequence[str]) -> bool:
+        """Nothing may turn NaN or infinite. If the needed nodes see to that, more of them will too."""
+        return any(not any(gap.broken for gap in self.on_variations(each).values()) for each in (self._needed, kept))
 
     def describe(self, kept: Sequence[str]) -> list[KeptPart]:
         chosen = set(kept)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from layerdiff.core.vocabulary import VariationKind
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix.trials import KeptPart
+from layerdiff.graph.operators import Trait, traits_of
 from layerdiff.graph.origin import pattern_of
 from layerdiff.judge.judgement import Event
 from layerdiff.numerics.formats import Format
@@ -66,7 +67,7 @@ class DecidesLength(Fact):
 
 @dataclass(frozen=True)
 class NeededByTrial(Fact):
-    """No single tensor explains it, but the target was missed without this node."""
+    """No single tensor explains it, but the target was missed, or only just met, without this node."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def patterns_among(parts: Sequence[KeptPart]) -> list[Pattern]:
     for part in parts:
         spans_modules = isinstance(part.reason, DecidesLength)
         module = None if spans_modules or not part.module else pattern_of(part.module)
-        groups.setdefault((_kind(part.reason), module), []).append(part)
+        is_product = not spans_modules and Trait.PRODUCT in traits_of(part.op)  # fewer of those may be kept
+        groups.setdefault(((_kind(part.reason), is_product), module), []).append(part)
     found = []
     for (_, module), members in groups.items():
         modules = {each.module for each in members} if module else {None}

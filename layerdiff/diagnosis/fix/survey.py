@@ -48,7 +48,7 @@ class Peak:
 class Survey:
     """One marked run of the reference on the session's inputs. A body is replayed, since it cannot be marked.
 
-    `work` has the multiply-accumulates of each node that ran, over all samples.
+    `work` has the multiply-accumulates of each node that ran, over all samples. What a build folds is left out.
     """
 
     def __init__(self, session: Session) -> None:
@@ -60,7 +60,7 @@ class Survey:
         self._inner: set[str] = set()  # the tensors that only a replay shows
         self.work = Counter[str]()
         for sample in session.samples:
-            for node in session.model.nodes:
+            for node in (each for each in session.model.nodes if not session.model.static.issuperset(each.writes)):
                 self.work[node.name] += multiply_accumulates(node, partial(self._shape, sample=sample))
                 if any(subgraphs(node.proto)):
                     with contextlib.suppress(CannotReplay), np.errstate(all="ignore"):

@@ -9,33 +9,33 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Metric, Worst
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix.mixes import Mixes
+from layerdiff.diagnosis.fix.room import likely_worst
 from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.search import shrink
 from layerdiff.graph.model import Model
 from layerdiff.session.session import BudgetSpent
-
-_ROOM = 0.5  # of the limit. Among twenty samples, the worst has about twice the error of a usual one
 
 
 @dataclass(frozen=True)
 class Outcome:
     """A model's error in its worst output, sample and part, its requirements, and whether it meets the target.
 
-    It `has_room` if other inputs are likely to be within --max-error too.
+    `limited` has each sample's error in the outputs that answer to --max-error.
     """
 
     error: float
     meets: bool
     worst: Worst | None = None
     metrics: Sequence[Metric] = ()
-    has_room: bool = False
+    limited: Sequence[float] = ()
 
     @classmethod
     def of(cls, standing: Standing) -> "Outcome":
-        options, error = standing.session.options, max((gap.error for gap in standing.gaps), default=math.inf)
-        limited = (gap for gap in standing.gaps if gap.output not in standing.freed and not gap.is_noise)
-        has_room = options.tolerance_given or all(gap.error <= _ROOM * options.max_error for gap in limited)
-        return cls(error, standing.meets, standing.worst(coarse=True), standing.metrics, standing.meets and has_room)
+        error, limited = max((gap.error for gap in standing.gaps), default=math.inf), dict[int, float]()
+        for gap in () if standing.session.options.tolerance_given else standing.gaps:
+            if gap.output not in standing.freed and not gap.is_noise:
+                limited[gap.sample] = max(gap.error, limited.get(gap.sample, 0.0))
+        return cls(error, standing.meets, standing.worst(coarse=True), standing.metrics, list(limited.values()))
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class FixSearch(ABC):
     `unfixed` is how the outputs stand with nothing kept. Its session has the samples to search on, and the budget.
     """
 
+    unit = math.inf  # what one rounding costs; a quantizer's error is ordinary at any size
+
     def __init__(self, mixes: Mixes, unfixed: Standing) -> None:
         self.mixes, self.unfixed, self.session = mixes, unfixed, unfixed.session
         self.outcomes: dict[frozenset[str], Outcome] = {}
@@ -66,8 +68,12 @@ class FixSearch(ABC):
     @abstractmethod
     def describe(self, kept: Sequence[str]) -> list[KeptPart]: ...
 
-    def holds_beyond_samples(self, kept: frozenset[str], model: Model | None) -> bool:
-        """Asked of a mix that meets the target. `model` is that mix, if it has been made."""
+    def has_room(self, outcome: Outcome) -> bool:
+        """Whether it meets the target, and other inputs are likely to be within --max-error too."""
+        return outcome.meets and likely_worst(outcome.limited, self.unit) <= self.session.options.max_error
+
+    def holds_beyond_samples(self, kept: Sequence[str]) -> bool:
+        """Asked of a mix that meets the target."""
         return True
 
     def ever_fewer(self, parts: Sequence[str], will_do: Callable[[Sequence[str]], bool]) -> Iterator[list[str]]:
@@ -77,13 +83,9 @@ class FixSearch(ABC):
         key = frozenset(kept)
         if key not in self.outcomes:
             self.session.progress(f"Trying with {len(key)} in full precision (build {self.session.builds + 1})")
-            model = self.mixes.make(key) if key else None
-            outcome = self._on_samples(model) if model else Outcome.of(self.unfixed)
-            if outcome.meets and not self.holds_beyond_samples(key, model):
-                outcome = Outcome(math.inf, False)
-            self.outcomes[key] = outcome
-            if model:
-                self.session.scratch.discard(model.folder)
+            outcome = self._on_samples(self.mixes.make(key)) if key else Outcome.of(self.unfixed)
+            is_fragile = outcome.meets and not self.holds_beyond_samples(kept)
+            self.outcomes[key] = Outcome(math.inf, False) if is_fragile else outcome
         return self.outcomes[key]
 
     def best_miss(self) -> tuple[list[str], Outcome | None]:
@@ -97,6 +99,8 @@ class FixSearch(ABC):
             results = self.session.build(model=model)
         except RunFailure:
             return Outcome(math.inf, False)
+        finally:
+            self.session.scratch.discard(model.folder)
         outcome = Outcome.of(Standing(self.unfixed.layout, results, self.unfixed.expected))
         self.session.scratch.discard(results.folder)
         return outcome
