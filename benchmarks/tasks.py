@@ -25,7 +25,7 @@ PHOTOS = """astronaut brick camera cell chelsea clock_motion coffee coins grass 
 microaneurysms moon motorcycle_left motorcycle_right page retina rocket text"""
 
 
-def _export(model, example, target, inputs, outputs, axes=None):
+def export(model, example, target, inputs, outputs, axes=None):
     target.parent.mkdir(parents=True, exist_ok=True)
     model.register_forward_hook(lambda _model, _inputs, results: results[: len(outputs)])  # no hidden states
     names = {"input_names": inputs, "output_names": outputs, "dynamic_axes": axes}
@@ -59,7 +59,7 @@ def write_decoder(source, target):
     outputs = {"logits": {1: sequence}} | {f"present.{part}": {2: total} for part in parts}
     axes = {name: {0: "batch_size", **lengths} for name, lengths in (inputs | outputs).items()}
     example = (tokens[:2, 4:7], torch.ones(2, 7, dtype=torch.int64), torch.arange(4, 7).repeat(2, 1), *past)
-    _export(WithPast(), example, target, list(inputs), list(outputs), axes)
+    export(WithPast(), example, target, list(inputs), list(outputs), axes)
 
     decoder = Decoder(target, batch=len(tokens))
     pieces = [decoder.feed(piece.numpy()) for piece in tokens.split([6, 1, 5], dim=1)]
@@ -135,7 +135,7 @@ def _write_detr(target, permute=False):
         rows[cycle] = np.roll(cycle, 1)  # every class moves, and "no object" stays last
         for parameter in model.class_labels_classifier.parameters():
             parameter.data = parameter.data[rows]
-    _export(model, torch.zeros(1, 3, 480, 640), target, ["pixel_values"], ["logits", "pred_boxes"])
+    export(model, torch.zeros(1, 3, 480, 640), target, ["pixel_values"], ["logits", "pred_boxes"])
 
 
 def export_detr(folder):
@@ -151,7 +151,7 @@ def _write_resnet(target):
     sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
     config = transformers.ResNetConfig(layer_type="basic", **sizes)
     model = _load(transformers.ResNetForImageClassification, "timm/resnet18.a1_in1k", config)
-    _export(model, torch.zeros(1, 3, 224, 224), target, ["image"], ["logits"])
+    export(model, torch.zeros(1, 3, 224, 224), target, ["image"], ["logits"])
 
 
 def export_resnet(folder):
