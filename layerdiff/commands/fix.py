@@ -1,6 +1,5 @@
 """`layerdiff fix`: measure both ends, search on some samples, verify on all, say what it costs, and write the file."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -116,7 +115,7 @@ def _measure_both_ends(mixes: Mixes, report: FixReport) -> tuple[Standing, Floor
     report.error_floor = floor.outcome.error if floor.outcome else None
     latencies = {Precision.FP32: floor.latency, report.precision: built.latency}
     report.latency_ms = {name: time for name, time in latencies.items() if time is not None}
-    if isinstance(mixes, FloatMixes) and mixes.is_converted:
+    if isinstance(mixes, FloatMixes) and session.candidate.model is not session.model:
         report.setup.append(words.from_converted(report.model))
     if unfixed.meets or floor.outcome is None or floor.outcome.meets:
         if floor.with_tf32:
@@ -135,10 +134,11 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
     held_back = _samples_to_hold_back(unfixed) if holding else 0
     searched = report.samples - held_back
     search = _prepare_search(session, mixes, unfixed, searched)
-    kept = None
-    with contextlib.suppress(BudgetSpent):
+    try:
         kept = search.search()
-    if search.stopped:
+    except BudgetSpent:
+        kept, search.stopped = None, True
+    if search.stopped and words.STOPPED_EARLY not in report.notes:
         report.notes.append(words.STOPPED_EARLY)
     if kept is None:
         _give_up(report, search)
@@ -149,7 +149,7 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
     built = engine.timed(session, model, layers=True)
     whole = Outcome.of(Standing(unfixed.layout, built.outputs, reference))
     held = Outcome.of(Standing(unfixed.layout, built.outputs, reference, session.samples[searched:]))
-    if held_back and (not whole.meets or (search.has_room(search.outcome(kept)) and _is_tight(search, whole))):
+    if held_back and (not whole.meets or _has_lost_its_room(search, kept, whole)):
         return False
     _note_outcome(report, whole)
     report.kept = kept_rows(search.describe(kept))
@@ -168,9 +168,11 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
     return True
 
 
-def _is_tight(search: FixSearch, outcome: Outcome) -> bool:
-    """Only a search over floats keeps room."""
-    return isinstance(search, FloatSearch) and not search.has_room(outcome)
+def _has_lost_its_room(search: FixSearch, kept: Sequence[str], on_all: Outcome) -> bool:
+    """Only a search over floats keeps room, and it is worth repeating only if --max-builds lasts for that."""
+    can_repeat = not search.stopped and 2 * search.session.builds <= search.session.options.max_builds
+    had_room = isinstance(search, FloatSearch) and search.has_room(search.outcome(kept))
+    return can_repeat and had_room and not search.has_room(on_all)
 
 
 def _samples_to_hold_back(unfixed: Standing) -> int:

@@ -66,14 +66,13 @@ def _typed_formats(model: Model, own: Model, stretch: Stretch) -> frozenset[Prec
 class Collector:
     """Evidence in the making, all at once or a few tensors at a time. `evidence` gives what there is so far.
 
-    A `reference` that has been observed already, on the same inputs, is taken over. `screened` is how the outputs
-    stand on all samples, if the session holds only a few of them.
+    `screened` is how the outputs stand on all samples, if the session holds only a few of them.
     """
 
-    def __init__(self, session: Session, reference: Observer | None = None, screened: Standing | None = None) -> None:
+    def __init__(self, session: Session, screened: Standing | None = None) -> None:
         self.session, self._screened = session, screened
         self.candidate = Observer(session, session.candidate)
-        self.reference = reference or Observer(session, session.reference)
+        self.reference = Observer(session, session.reference)
         self.emulations = Emulations(session)
         # A quantized form is meant to compute something else, so it answers to its own graph.
         meant = session.candidate.model if session.quantized else session.model

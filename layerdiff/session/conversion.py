@@ -37,10 +37,12 @@ def meant_and_given(session: Session, model: Model) -> tuple[Model, Model]:
     return retype(given, Precision.FP32, session.scratch.new("model")) if narrow_formats(given) else given, given
 
 
-def check_convertible(model: Model, precision: Precision) -> None:
-    """A run in which nothing has the format would say nothing of it."""
+def check_convertible(session: Session, model: Model, precision: Precision) -> None:
+    """A run in which nothing has the format would say nothing of it. A builder's flag may reach what types do not."""
     graphs = AllGraphs(inlined(model))
-    if graphs.convertible(precision):
+    if graphs.convertible(precision) or (
+        session.options.precision and session.candidate.runtime.prepared(model) is model
+    ):
         return
     label, left = precision.upper(), graphs.unconvertible(precision)
     cause = f"{left[0]} cannot be converted to {label}, nor can any other" if left else "none computes in floats"

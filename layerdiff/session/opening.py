@@ -115,7 +115,7 @@ def _ready_for_conversion(session: Session, converted_to: Precision | None) -> t
         return model, side.model
     other = conversion.with_learned_types(session, side.model)
     if precision in SIXTEEN_BIT:
-        conversion.check_convertible(other, precision)
+        conversion.check_convertible(session, other, precision)
     if side.model is not model:
         return model, other
     return conversion.meant_and_given(session, other) if converted_to in SIXTEEN_BIT else (other, other)

@@ -120,7 +120,7 @@ def _by_depth(layers: list[Layer], width: int = 32) -> str:
 def _quantizers(screen: Screen, report: Report, everything: bool) -> None:
     shown = report.quantizers if everything else report.quantizers[:_QUANTIZERS]
     heads = ["  quantized tensor", "kind", "type", "SNR dB", "clipped", "range", "cost", "worst"]
-    columns = len(heads) - all(row.cost == row.worst_cost for row in shown)
+    columns = len(heads) - all(row.worst_cost in (None, row.cost) for row in shown)
     screen.table(heads[:columns], [(_quantizer_cells(row)[:columns], "") for row in shown])
     if len(shown) < len(report.quantizers):
         screen.line(f"  … {len(report.quantizers) - len(shown)} more (--all)", "dim")

@@ -34,7 +34,7 @@ VERIFIED_WITHOUT_TF32 = (
 
 def from_converted(model: str) -> str:
     return (
-        f"{model} is converted already, so the reference is that file computed in FP32. "
+        f"{model} has 16-bit types already, so the reference is that file computed in FP32. "
         "What its weights lost when they were rounded is not measured."
     )
 

@@ -215,3 +215,10 @@ def test_no_search_starts_above_a_floor_that_misses(cli, monkeypatch):
     result = cli("fix", saved(small()[0]), "--candidate", "gpu", "--precision", "bf16", "-o", "out.onnx")
     assert (result.code, result.report["builds"], result.report["tf32_switch"]) == (1, 3, None)
     assert "Even all in FP32, and without TF32" in result.text and result.report["error_floor"] > 0.1
+
+
+@pytest.mark.parametrize(("builds", "code"), [(1, 1), (3, 0)])
+def test_a_spent_budget_is_told_as_that(cli, builds, code):
+    b = Builder()
+    result = fix(cli, *written(b, stack(b, [900]), b.normal(4, 16))[1], "--max-builds", builds)
+    assert result.code == code and ("stopped early" in result.text) == bool(code) and "Every node" not in result.text

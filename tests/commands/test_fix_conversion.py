@@ -105,7 +105,7 @@ def test_a_converted_file_has_its_failing_nodes_lifted(cli, keep_io_types):
     given = convert_float_to_float16(copy, keep_io_types=keep_io_types, node_block_list=["attn_softmax"])
     result = fix(cli, saved(given, "fp16.onnx"), *live("encoder-overflow")[1:])
     assert result.code == 0 and "ln2_square" in kept(result) and all(name.startswith("ln2") for name in kept(result))
-    assert "lifts" in result.text and "converted already" in result.text and not result.report["flags"]
+    assert "lifts" in result.text and "16-bit types already" in result.text and not result.report["flags"]
     cure = onnx.shape_inference.infer_shapes(onnx.load("out.onnx"))
     types = {each.name: each.type.tensor_type.elem_type for each in cure.graph.value_info}
     results = {node.name: types.get(node.output[0]) for node in cure.graph.node}

@@ -1,7 +1,8 @@
 """Which nodes FP16 or BF16 cannot carry."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 
 from layerdiff.core.vocabulary import VariationKind
 from layerdiff.diagnosis.collect import Collector
@@ -17,12 +18,13 @@ from layerdiff.diagnosis.screening import most_judged, spread
 from layerdiff.diagnosis.search import FEW_ITEMS, in_runs, shrink, thin_out
 from layerdiff.diagnosis.weigh import cost_of
 from layerdiff.graph.guards import behind_lengths, dead_guards
-from layerdiff.graph.model import Model, Node
+from layerdiff.graph.model import Node
 from layerdiff.graph.origin import module_of
 from layerdiff.graph.repeats import repeats_of
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FORMATS
 from layerdiff.session.excerpts import excerpt
+from layerdiff.session.observe import wanted
 from layerdiff.session.session import BudgetSpent
 
 _HEADROOM = 4  # other inputs may double a value, and so quadruple its square
@@ -75,20 +77,28 @@ class FloatSearch(FixSearch):
             return needed if first.meets else None
 
     def _by_trial(self, needed: list[str], first: Outcome) -> list[str] | None:
-        ranked, free = self._ranked(self.mixes.make(needed)), self._free(self._nodes)
-        products = [[name] for name in self._nodes if self.survey.work[name]]
-        # The fewest nodes only just meet what they were chosen for, so that is to leave room, where any mix does.
+        """The fewest nodes only just meet what they were chosen for, so that is to leave room, where any mix does."""
+        ranked = self._ranked(needed, first.worst.sample if first.worst else 0)
         for is_enough in (self.has_room, lambda outcome: outcome.meets):
             if is_enough(first):
-                return needed
-            if products and is_enough(self.outcome([*needed, *free])):
-                kept = self.fewest(needed, [*filter(None, map(self._free, ranked)), free], is_enough)
-            else:
-                kept = self.fewest(needed, [*ranked, free, *products], is_enough)
+                break
+            kept = self.fewest(needed, self._in_order(needed, ranked, is_enough), is_enough)
             if kept is not None and not self.is_everything(kept):
                 self.kept_for_room = first.meets
                 return kept
-        return None
+            if self.stopped:
+                break
+        return needed if first.meets else None
+
+    def _in_order(
+        self, needed: list[str], ranked: list[list[str]], is_enough: Callable[[Outcome], bool]
+    ) -> list[list[str]]:
+        """The groups to add. Products come in only if nothing else will do, and a ranking only if it holds enough."""
+        everything = list(self._nodes)
+        free = self._free(everything)
+        if free != everything and is_enough(self.outcome([*needed, *free])):
+            everything, ranked = free, list(filter(None, map(self._free, ranked)))
+        return ranked if is_enough(self.outcome([*needed, *chain.from_iterable(ranked)])) else [everything]
 
     def _free(self, names: Iterable[str]) -> list[str]:
         """Those that multiply nothing, and so cost little in FP32."""
@@ -197,10 +207,13 @@ class FloatSearch(FixSearch):
                 self.unsteady_lengths.append(rounding)
         return needed
 
-    def _ranked(self, model: Model) -> list[list[str]]:
-        """Groups of nodes by what their own error costs the outputs."""
-        collector = Collector(self.survey.session.with_candidate_model(model), self.survey.observer)
-        collector.candidate.observe()
+    def _ranked(self, needed: Collection[str], sample: int) -> list[list[str]]:
+        """Groups of further nodes, by what their own error costs the outputs in this sample."""
+        session, kept = excerpt(self.session, [sample]).with_candidate_model(self.mixes.make(needed)), set(needed)
+        collector, writers = Collector(session), session.model.producer
+        names = [name for name in wanted(session, session.candidate) if writers[name].name not in kept]
+        collector.reference.observe()
+        collector.candidate.observe([name for name in names if name not in session.model.static])
         collector.measure()
         evidence = collector.evidence()
         side = evidence.candidate

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
-from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.core.vocabulary import Precision
 from layerdiff.graph.all_graphs import AllGraphs
 from layerdiff.graph.float_types import opset_for
 from layerdiff.graph.model import Model
@@ -43,7 +43,7 @@ class FloatMixes(Mixes):
         opset = opset_for(model, graphs.convertible(precision).values(), precision)
         self.precision, self.model = precision, raise_opset(model, opset) if opset > model.opset else model
         self.graphs = graphs if self.model is model else AllGraphs(self.model)
-        self.is_converted = _is_mostly_narrow(self.graphs)
+        self.is_converted = _is_mostly_in(precision, self.graphs)
         nodes = self.graphs.convertible(precision)
         self.in_fp32 = {name for name in nodes if self.is_converted and self.graphs.formats[name] is Precision.FP32}
         self.nodes = {name: node for name, node in nodes.items() if name not in self.in_fp32}
@@ -55,12 +55,12 @@ class FloatMixes(Mixes):
         return self.session.model
 
 
-def _is_mostly_narrow(graphs: AllGraphs) -> bool:
+def _is_mostly_in(precision: Precision, graphs: AllGraphs) -> bool:
     """By its products, or by all that computes if it has none."""
     computing = [node for node in graphs.nodes if not node.has(Trait.EXACT, Trait.ROUNDS_ONCE)]
     computing = [node for node in computing if node.name in graphs.formats and not graphs.is_static(node)]
     counted = [node for node in computing if multiplies(node)] or computing
-    return 2 * sum(graphs.formats[node.name] in SIXTEEN_BIT for node in counted) > len(counted)
+    return 2 * sum(graphs.formats[node.name] is precision for node in counted) > len(counted)
 
 
 class QuantizerMixes(Mixes):

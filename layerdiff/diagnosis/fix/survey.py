@@ -53,9 +53,9 @@ class Survey:
 
     def __init__(self, session: Session) -> None:
         check_disk(session)
-        self.session, self.observer = session, Observer(session, session.reference)
-        self.observer.observe()
-        self._seen = self.observer.result().trace
+        observer = Observer(session, session.reference)
+        observer.observe()
+        self.session, self._seen = session, observer.result().trace
         self._peaks: dict[str, Peak] = {}
         self._inner: set[str] = set()  # the tensors that only a replay shows
         self.work = Counter[str]()

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -120,7 +120,8 @@ def _prefill(model: Model, sample: Feed, times: int) -> Feed | None:
 def _repeated(model: Model, sample: Feed, times: int) -> Feed:
     """Along each open axis but the batch's. An input that holds the length of such an axis grows with it."""
     specs = [spec for spec in model.inputs if spec.name in sample]
-    axes = {spec.name: _lengths(spec) for spec in specs}
+    batches = {spec.shape[0] for spec in specs if spec.shape and isinstance(spec.shape[0], str)}
+    axes = {spec.name: _lengths(spec, batches) for spec in specs}
     if any(len(each) > 1 for each in axes.values()):  # an image grows both ways
         times = math.isqrt(times)
     lengths = {sample[name].shape[axis] for name in axes for axis in axes[name]}
@@ -133,6 +134,7 @@ def _repeated(model: Model, sample: Feed, times: int) -> Feed:
     return longer
 
 
-def _lengths(spec: Spec) -> list[int]:
+def _lengths(spec: Spec, batches: Container[object]) -> list[int]:
     """The second of four axes or more counts channels or heads."""
-    return [axis for axis in open_axes(spec) if axis > (1 if len(spec.shape or ()) >= 4 else 0)]
+    shape = spec.shape or ()
+    return [axis for axis in open_axes(spec) if axis > (1 if len(shape) >= 4 else 0) and shape[axis] not in batches]

@@ -9,6 +9,7 @@ from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
 from layerdiff.graph.all_graphs import AllGraphs
 from layerdiff.graph.model import Node
+from layerdiff.graph.repeats import multiplies
 from layerdiff.graph.retype import inlined
 from layerdiff.judge.stretch import LONG_STRETCH
 
@@ -103,4 +104,7 @@ def _left_in_fp32(evidence: Evidence) -> list[Node]:
     precision = evidence.session.options.precision
     if not setup.live or setup.picks_own_formats or precision not in SIXTEEN_BIT:
         return []
-    return AllGraphs(inlined(model)).unconvertible(precision)
+    graphs = AllGraphs(inlined(model))
+    nodes = graphs.unconvertible(precision)
+    # A standard node without products, such as NonMaxSuppression, stays in FP32 in every conversion.
+    return nodes if any(not node.standard or multiplies(node) or node in graphs.closed for node in nodes) else []
