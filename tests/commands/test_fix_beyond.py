@@ -10,7 +10,7 @@ from benchmarks.graphs import Builder
 from layerdiff.backends import registry
 from layerdiff.backends.capabilities import DefaultsToTF32
 from layerdiff.backends.emulate.runtime import Emulator
-from layerdiff.diagnosis.fix.room import likely_worst
+from layerdiff.diagnosis.fix.room import AMONG_MANY, likely_worst
 from layerdiff.graph.emulate import round_for_real, round_products
 from tests.commands.test_fix import check_cure, fix, kept, written
 from tests.support import parsed, saved, small
@@ -162,6 +162,7 @@ def test_the_margin_follows_the_samples():
         return likely_worst(errors, unit=5e-4) / max(errors)
 
     assert (margin(3e-3), margin(5e-3)) == (1.25, 4)
+    assert [likely_worst([error], 5e-4, AMONG_MANY) / error for error in (1.9e-3, 3e-3)] == pytest.approx([1.25, 13])
     assert margin(*[0.01] * 4) == 2.5 > margin(*[0.01] * 100) == pytest.approx(1.3)
     assert 2.5 < margin(0.002, 0.003, 0.004, 0.01) < margin(0, 0, 0, 0.01) == 8
 

@@ -10,6 +10,7 @@ from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix import reasons
 from layerdiff.diagnosis.fix.mixes import FloatMixes
+from layerdiff.diagnosis.fix.room import AMONG_MANY
 from layerdiff.diagnosis.fix.survey import MOST_WEIGHED, Survey
 from layerdiff.diagnosis.fix.trials import FixSearch, KeptPart, Outcome
 from layerdiff.diagnosis.fix.variations import Variations
@@ -79,7 +80,10 @@ class FloatSearch(FixSearch):
     def _by_trial(self, needed: list[str], first: Outcome) -> list[str] | None:
         """The fewest nodes only just meet what they were chosen for, so that is to leave room, where any mix does."""
         ranked = self._ranked(needed, first.worst.sample if first.worst else 0)
-        for is_enough in (self.has_room, lambda outcome: outcome.meets):
+        targets: list[Callable[[Outcome], bool]] = [self.has_room, lambda outcome: outcome.meets]
+        if not self.has_room(self.outcome([*needed, *self._free(self._nodes)])):
+            targets.insert(0, partial(self.has_room, caution=AMONG_MANY))
+        for is_enough in targets:
             if is_enough(first):
                 break
             kept = self.fewest(needed, self._in_order(needed, ranked, is_enough), is_enough)

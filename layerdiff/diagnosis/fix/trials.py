@@ -9,7 +9,7 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.core.report import Metric, Worst
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.fix.mixes import Mixes
-from layerdiff.diagnosis.fix.room import likely_worst
+from layerdiff.diagnosis.fix.room import USUAL, Caution, likely_worst
 from layerdiff.diagnosis.limit import Standing
 from layerdiff.diagnosis.search import shrink
 from layerdiff.graph.model import Model
@@ -68,9 +68,9 @@ class FixSearch(ABC):
     @abstractmethod
     def describe(self, kept: Sequence[str]) -> list[KeptPart]: ...
 
-    def has_room(self, outcome: Outcome) -> bool:
+    def has_room(self, outcome: Outcome, caution: Caution = USUAL) -> bool:
         """Whether it meets the target, and other inputs are likely to be within --max-error too."""
-        return outcome.meets and likely_worst(outcome.limited, self.unit) <= self.session.options.max_error
+        return outcome.meets and likely_worst(outcome.limited, self.unit, caution) <= self.session.options.max_error
 
     def holds_beyond_samples(self, kept: Sequence[str]) -> bool:
         """Asked of a mix that meets the target."""
