@@ -10,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from layerdiff.core.vocabulary import Precision
 from layerdiff.graph import weights
-from layerdiff.graph.float_types import ELEMENT_TYPES, Slots, convertible, format_of, slots_of
+from layerdiff.graph.float_types import ELEMENT_TYPES, Slots, convertible, format_of, narrow_formats, slots_of
 from layerdiff.graph.model import Model, Node, drop_inputs, graphs
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.round_trip import lazy_constant
@@ -81,7 +81,9 @@ class _Retyper:
         self.model, self.precision, self.keep, self.file = model, precision, keep, file
         uncast, self.for_bodies = _without_casts_in_bodies(model)
         self.pinned, self.surgery = uncast.pinned, Surgery(uncast)
-        self.chosen = {node.index for node in convertible(model, precision)}
+        lifted = convertible(model, Precision.FP32) if keep and narrow_formats(model) else []
+        self.slots = {node.index: slots_of(model, node, Precision.FP32) for node in lifted if node.name in keep}
+        self.slots |= {node.index: slots_of(model, node, precision) for node in convertible(model, precision)}
         self.forms: dict[str, dict[Precision, gs.Tensor]] = {}
 
     def build(self) -> Model:
@@ -129,7 +131,7 @@ class _Retyper:
         self.forms[name][precision] = result
 
     def _convert(self, node: Node) -> None:
-        slots = slots_of(self.model, node, self.precision) if node.index in self.chosen else None
+        slots = self.slots.get(node.index)
         precision = Precision.FP32 if node.name in self.keep else self.precision
         edited = self.surgery.node(node)
         for index, name in enumerate(node.inputs):

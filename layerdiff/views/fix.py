@@ -41,6 +41,8 @@ def _kept(screen: Screen, report: FixReport, everything: bool) -> None:
     screen.line("  kept in FP32" if report.precision in SIXTEEN_BIT else "  taken out", "dim")
     if report.patterns and len(report.kept) > _ROWS and not everything:
         rows = [f"{pattern_title(each)}: {each.reason}" for each in report.patterns]
+    elif report.precision not in SIXTEEN_BIT and not everything:
+        rows = [f"{each.op} {each.reason}" for each in report.kept]
     else:
         rows = [
             f'{each.op} "{each.node}": {each.reason}' + (f" (ran in {each.ran_in.upper()})" if each.ran_in else "")

@@ -18,6 +18,7 @@ VARIATIONS = {
     VariationKind.LARGER: f"on inputs {LARGER} times as large",
     VariationKind.ZEROS: "on zeros",
 }
+_ON_CONSTANTS = "on constants and shapes alone, where 16 bits only lose digits"
 _EVENTS = {
     Event.WHOLE_NUMBERS: "holds whole numbers that the format rounds",
     Event.UNDERFLOW: "underflows",
@@ -70,6 +71,8 @@ def reason_of(pattern: reasons.Pattern) -> str:
             return f"they {_guard(reason)}"
         case reasons.DecidesLength():
             return f"they {_decide(reason)}"
+        case reasons.ComputesConstant():
+            return f"they work {_ON_CONSTANTS}"
     return "the outputs are too far off without them"
 
 
@@ -111,6 +114,11 @@ def _decide(fact: reasons.DecidesLength) -> str:
 @say.register
 def _decides_length(fact: reasons.DecidesLength) -> str:
     return f"it helps to {_decide(fact)}"
+
+
+@say.register
+def _computes_constant(_: reasons.ComputesConstant) -> str:
+    return f"it works {_ON_CONSTANTS}"
 
 
 @say.register

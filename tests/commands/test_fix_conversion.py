@@ -130,3 +130,16 @@ def test_an_output_that_its_own_type_cannot_hold(cli, factor, code):
 def test_the_api_raises_for_a_model_without_floats():
     with pytest.raises(InputError, match="none computes in floats"):
         compare(parsed("(int64[2] x) => (int64[2] y) {y = Neg(x)}"), candidate="emulate", precision="bf16")
+
+
+@pytest.mark.parametrize(("table", "lifted"), [("a = Mul(at, rate) t = Sin(a)", True), ("t = Identity(rate)", False)])
+def test_a_converted_files_table_of_positions_is_lifted(cli, table, lifted):
+    model = parsed(
+        f"(float[4,64] x) => (float[4,64] y) {{at = Cast<to=1>(steps) {table} u = Mul(x, t) y = MatMul(u, w)}}",
+        steps=np.arange(64) * 30,
+        rate=np.float32(0.7001953125),  # which FP16 holds
+        w=W / 8,
+    )
+    result = fix(cli, saved(in_fp16(model), "fp16.onnx"), *on())
+    assert ("t_node" in kept(result), "u_node" in kept(result)) == (lifted, False)
+    check_cure(model, {"x": X}, 2e-3)

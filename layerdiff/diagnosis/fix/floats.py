@@ -64,7 +64,9 @@ class FloatSearch(FixSearch):
     @cached_property
     def _needed(self) -> list[str]:
         """The nodes that are kept whatever the trials show."""
-        return list(dict.fromkeys([*self._for_range(), *self._for_guards(), *self._for_lengths()]))
+        constants = dict.fromkeys((node.name for node in self.mixes.narrow_constants), reasons.ComputesConstant())
+        self._reasons |= constants
+        return list(dict.fromkeys([*constants, *self._for_range(), *self._for_guards(), *self._for_lengths()]))
 
     def search(self) -> list[str] | None:
         if self.is_everything(needed := self._needed):

@@ -1,12 +1,12 @@
 """The models that a search chooses among: each has some parts in full precision, and the rest in the low one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
-from layerdiff.core.vocabulary import Precision
+from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 from layerdiff.graph.all_graphs import AllGraphs
 from layerdiff.graph.float_types import opset_for
-from layerdiff.graph.model import Model
+from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.opset import raise_opset
 from layerdiff.graph.repeats import multiplies
@@ -47,12 +47,21 @@ class FloatMixes(Mixes):
         nodes = self.graphs.convertible(precision)
         self.in_fp32 = {name for name in nodes if self.is_converted and self.graphs.formats[name] is Precision.FP32}
         self.nodes = {name: node for name, node in nodes.items() if name not in self.in_fp32}
+        self.narrow_constants = _narrow_constants(self.graphs, nodes)
+        self.nodes |= {node.name: node for node in self.narrow_constants}
 
     def make(self, kept: Collection[str]) -> Model:
         return retype(self.model, self.precision, self.session.scratch.new("retyped"), {*kept, *self.in_fp32})
 
     def floor(self) -> Model:
         return self.session.model
+
+
+def _narrow_constants(graphs: AllGraphs, convertible: Container[str]) -> list[Node]:
+    """The nodes that another converter left computing on constants and shapes in 16 bits, if any of them rounds."""
+    nodes = [node for name, node in graphs.convertible(Precision.FP32).items() if name not in convertible]
+    nodes = [node for node in nodes if graphs.is_static(node) and graphs.formats[node.name] in SIXTEEN_BIT]
+    return [] if all(node.has(Trait.EXACT, Trait.ROUNDS_ONCE) for node in nodes) else nodes
 
 
 def _is_mostly_in(precision: Precision, graphs: AllGraphs) -> bool:

@@ -66,6 +66,11 @@ class DecidesLength(Fact):
 
 
 @dataclass(frozen=True)
+class ComputesConstant(Fact):
+    """A node of a converted file works on constants and shapes alone, such as a table of positions."""
+
+
+@dataclass(frozen=True)
 class NeededByTrial(Fact):
     """No single tensor explains it, but the target was missed, or only just met, without this node."""
 
@@ -84,7 +89,7 @@ def patterns_among(parts: Sequence[KeptPart]) -> list[Pattern]:
     """The largest first."""
     groups: dict[tuple[object, str | None], list[KeptPart]] = {}
     for part in parts:
-        spans_modules = isinstance(part.reason, DecidesLength)
+        spans_modules = isinstance(part.reason, DecidesLength | ComputesConstant)
         module = None if spans_modules or not part.module else pattern_of(part.module)
         is_product = not spans_modules and Trait.PRODUCT in traits_of(part.op)  # fewer of those may be kept
         groups.setdefault(((_kind(part.reason), is_product), module), []).append(part)
