@@ -8,7 +8,7 @@ import numpy as np
 from layerdiff.graph.model import Model, Node
 from layerdiff.numerics.formats import Array, is_unquantized_float
 from layerdiff.numerics.ops.base import Call
-from layerdiff.numerics.saturating import lost_in_conv, lost_in_matmul
+from layerdiff.numerics.ops.saturating import lost_in_conv, lost_in_matmul
 from layerdiff.numerics.stats import gap
 
 SATURATED = "saturated sums"

@@ -13,7 +13,7 @@ from benchmarks import quantizers
 from benchmarks.graphs import Builder
 from layerdiff import compare
 from layerdiff.backends.ort.runtime import Cpu
-from layerdiff.numerics.saturating import lost_in_matmul
+from layerdiff.numerics.ops.saturating import lost_in_matmul
 from tests.support import findings
 
 

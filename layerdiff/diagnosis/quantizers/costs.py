@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from layerdiff.diagnosis.quantizers.errors import Block, Errors
 from layerdiff.graph.quantizers import Site
 
-EXACT = 8  # so many of the costliest are weighed in full, which is as many as a screen shows
+EXACT = 5  # so many of the costliest are sure to be weighed in full. Eight would take a fifth longer on DINOv2
 _GROUP = 4  # their errors add in squares, so four cost twice what one does, and most groups can still be ruled out
 _OTHER_SAMPLES = (
     2  # times. Among DINOv2's quantizers, nine in ten cost at most 2.4 times more in one image than another

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from layerdiff.backends.base import Request
+from layerdiff.core.progress import silent
 from layerdiff.core.vocabulary import Precision, QuantizerKind
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.layout import Layout
@@ -22,11 +23,13 @@ from layerdiff.graph.model import Node
 from layerdiff.graph.quantizers import Site, find_sites, grid_of
 from layerdiff.graph.retype import retype
 from layerdiff.graph.unquantize import without_any
+from layerdiff.numerics import parallel
 from layerdiff.numerics.formats import Array
 from layerdiff.numerics.quantize import Grid, Loss
 from layerdiff.session.session import Session
 
 _BLOCK = 32  # quantizers in one session; each adds a pass over its tensor to every trial
+_COPIES = 12  # of a tensor, that measuring its noise holds at once; some are in float64
 _SAME = 2e-5  # FP32's rounding in a deep model, which is far below any cost that matters
 
 
@@ -66,9 +69,7 @@ class Errors:
         self.losses: dict[str, Loss] = {}
         self.formats: dict[str, str] = {}
         self.noise: dict[tuple[str, int], float] = {}  # by codes and sample: the error's squares against the values'
-        self._errors = Store.write(
-            session.scratch.new("errors"), (self._all_errors(sites, at) for at in session.samples)
-        )
+        self._errors = Store.write(session.scratch.new("errors"), map(self._all_errors, session.samples))
         self._injectables: dict[Block, Injectable] = {}
         self._optimizable: dict[Block, bool] = {}  # optimized, it runs twice as fast, and was seen to give the same
 
@@ -131,15 +132,24 @@ class Errors:
     def _error(self, site: Site, sample: int) -> Array:
         return self._errors.get(site.codes, sample if site.quantize else 0)
 
-    def _all_errors(self, sites: Sequence[Site], sample: int) -> Iterator[tuple[str, Array]]:
+    def _all_errors(self, sample: int) -> Iterator[tuple[str, Array]]:
         """Stored weights have the same error in every sample, so it is kept with the first."""
-        sites = [site for site in sites if site.quantize or not sample]
-        for number, site in enumerate(sites):
-            done, total = sample * len(sites) + number, len(sites) * len(self.session.samples)
-            self.session.progress("Measuring the quantizers' noise", done, total)
-            with np.errstate(all="ignore"):
-                yield site.codes, self._measured(site, sample)
+        session = self.session
+        for number, block in enumerate(self.blocks):
+            done, total = sample * len(self.blocks) + number, len(self.blocks) * len(session.samples)
+            session.progress("Measuring the quantizers' noise", done, total)
+            sites = [site for site in block.sites if site.quantize or not sample]
+            errors = parallel.each(
+                sites,
+                partial(self._measured, sample=sample),
+                lambda site: _COPIES * self._values(site, sample).nbytes,
+                session.workspace.memory,
+                silent,
+                "",
+            )
+            yield from zip((site.codes for site in sites), errors, strict=True)
 
+    @np.errstate(all="ignore")
     def _measured(self, site: Site, sample: int) -> Array:
         """What the quantizer adds to its tensor. Its losses are noted on the way."""
         model, values = self._lowered, self._values(site, sample)
