@@ -97,8 +97,11 @@ def direct_ratios(model, quantized):
 
 def measure(path, form, fp16):
     model = onnx.load(path)
+    if form.startswith(("qdq", "gather")):  # for these the quantizer declares opset 21, and converts nothing
+        model = onnx.version_converter.convert_version(model, 21)
+        model.ir_version = 10
     ratios = direct_ratios(model, quantized := packed(model, form))
-    report = compare(path, path.with_suffix(".npz"), candidate_model=in_fp16(quantized) if fp16 else quantized)
+    report = compare(model, path.with_suffix(".npz"), candidate_model=in_fp16(quantized) if fp16 else quantized)
     off = max((abs(row.snr_db - ratios[row.tensor]) for row in report.quantizers), default=np.nan)
     found = [str(each.cause) for each in report.findings]
     return f"{report.verdict} {found}, {len(report.quantizers)} of {len(ratios)} ranked, at most {off:.3f} dB off"
