@@ -22,15 +22,26 @@ _PRECISION = "INFERENCE_PRECISION_HINT"
 _EXOTIC = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2", "f8e8m0": "float8_e8m0fnu"}
 
 
+def _has_bf16(core: Any) -> bool:
+    """Without kernels, OpenVINO falls back without a word, or takes the hint and then fails on a product."""
+    ones = np.ones((8, 8), np.float32)
+    x = ov.opset13.parameter(ones.shape, ov.Type.f32)
+    product = ov.Model([ov.opset13.matmul(x, ones, False, False)], [x])
+    try:
+        trial = core.compile_model(product, _DEVICE, {_PRECISION: "bf16"})
+        trial(ones)
+    except RuntimeError:
+        return False
+    return bool(trial.get_property(_PRECISION) == ov.Type.bf16)
+
+
 def describe() -> dict[str, Any]:
     core = ov.Core()
-    x = ov.opset13.parameter([1], ov.Type.f32)
-    trial = core.compile_model(ov.Model([ov.opset13.relu(x)], [x]), _DEVICE, {_PRECISION: "bf16"})
     return {
         "version": ov.get_version().partition("-")[0],
         "device": core.get_property(_DEVICE, "FULL_DEVICE_NAME").strip(),
         "default": core.get_property(_DEVICE, _PRECISION).get_type_name(),
-        "has_bf16": trial.get_property(_PRECISION) == ov.Type.bf16,  # else it falls back without a word
+        "has_bf16": _has_bf16(core),
     }
 
 
