@@ -116,6 +116,19 @@ def test_a_decoder_is_tried_on_an_empty_cache(cli, tokens, prefill_breaks):
     assert ("p_node" in kept(fix(cli, saved(model), "--inputs", "in.npz"))) == prefill_breaks
 
 
+@pytest.mark.parametrize(("size", "prefill_breaks"), [(400, True), (200, False)])
+def test_the_prefill_made_from_one_token_is_as_long_as_a_short_prompt(cli, size, prefill_breaks):
+    """It sums 8 values of each token, and 32 tokens of size 400 pass FP16's limit."""
+    model = parsed(
+        """(int64[b,n] input_ids, float[b,1,k,8] past) => (float[b,1,m,8] present, float[b,n,8] y) {
+        e = Gather(table, input_ids) new = Unsqueeze(e, one) present = Concat<axis=2>(past, new)
+        total = ReduceL1(e) y = Div(e, total)}""",
+        table=np.full((10, 8), size, np.float32), one=[1],
+    )  # fmt: skip
+    np.savez("in.npz", input_ids=[[3]], past=np.ones((1, 1, 5, 8), np.float32))
+    assert ("total_node" in kept(fix(cli, saved(model), "--inputs", "in.npz"))) == prefill_breaks
+
+
 def speech(b, decoder_width):
     x = b.input("x", [4, 16])
     durations = b("Exp", b("MatMul", x, b.normal(16, 1, scale=0.2), name="predict"), name="exp")

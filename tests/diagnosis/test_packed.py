@@ -43,6 +43,17 @@ def test_a_form_is_merely_lossy_and_its_ratios_are_right(form, fp16):
     assert ("--precision int4" in report.findings[0].advice) == (form != "8-bit")
 
 
+@pytest.mark.parametrize(("gain", "fp16", "told"), [(1.002, False, True), (1.002, True, False), (1.02, True, True)])
+def test_another_difference_is_told_unless_fp16_could_have_made_it(gain, fp16, told):
+    other = packed.packed(MODEL, "symmetric")
+    last = other.graph.node[-1]
+    other.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(gain), "gain"))
+    other.graph.node.append(onnx.helper.make_node("Mul", ["unscaled", "gain"], last.output, "scale"))
+    last.output[0] = "unscaled"
+    report = compare(MODEL, FEEDS, candidate_model=packed.in_fp16(other) if fp16 else other)
+    assert ("something else" in str(report)) == told
+
+
 def test_a_fault_in_a_bitsandbytes_node_is_still_found():
     right = packed.packed(MODEL, "bnb-nf4")
     wrong = onnx.ModelProto.FromString(right.SerializeToString())

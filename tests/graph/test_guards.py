@@ -26,6 +26,7 @@ LOGIT = 'k = Clip(x, "", c) rest = Sub(one, k) y = Log(rest)'
         ("a = Add(x, c) i = Reciprocal(a) y = Mul(x, i)", 1e-4, FP16, ""),
         ("a = Max(x, c) y = Log(a)", 1e-10, FP16, "a y"),
         ("a = Add(x, c) y = Tanh(a)", 1e-10, FP16, ""),  # it guards nothing
+        ("a = Add(x, c) rest = Sub(a, one) y = Log(rest)", 1 + 1e-6, FP16, ""),  # a term of that size is a bias
         (LOGIT, 1 - 1e-6, FP16, "k rest y"),
         (LOGIT, 0.999, BF16, "k rest y"),
         (LOGIT, 0.999, FP16, ""),
