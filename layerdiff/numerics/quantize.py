@@ -10,6 +10,9 @@ import numpy as np
 from layerdiff.numerics.formats import Array, is_float
 
 INT8_LIMIT = 127
+# Steps past the top code that are not clipping. A symmetric grid puts an extreme on -8, and so its opposite on 8, where
+# 7 is the top. The tenth is for a scale that is stored in FP16.
+_TOP_SLACK = 1.1
 
 
 def symmetric(values: Array, step: float) -> Array:
@@ -103,8 +106,9 @@ class Loss:
         if values.size:
             codes = grid.codes(values)
             least, most = float(codes.min()), float(codes.max())
-            if least < low - 0.5 or most > high + 0.5:
-                self.clipped += int(np.count_nonzero((codes < low - 0.5) | (codes > high + 0.5)))
+            floor, ceiling = low - 0.5, high + _TOP_SLACK
+            if least < floor or most > ceiling:
+                self.clipped += int(np.count_nonzero((codes < floor) | (codes > ceiling)))
             self.used = max(self.used, (min(most, high) - max(least, low)) / (high - low))
         return noise / signal if signal else 0.0
 

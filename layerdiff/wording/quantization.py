@@ -2,7 +2,7 @@
 
 from layerdiff.core.report import Quantizer
 from layerdiff.core.text import count, figure, percent, quoted
-from layerdiff.core.vocabulary import Precision
+from layerdiff.core.vocabulary import Precision, QuantizerKind
 from layerdiff.diagnosis.rules import quantization as facts
 from layerdiff.wording.metrics import outcome_of
 from layerdiff.wording.phrases import in_sample, limit_of
@@ -28,12 +28,13 @@ def _costly(finding: facts.CostlyQuantizer) -> Words:
     )
     precision = Precision.INT4 if top.format.endswith("4") else Precision.INT8
     advice = f"`layerdiff fix --precision {precision}` takes out the fewest quantizers that meet the limit."
+    is_weight = top.kind is QuantizerKind.WEIGHT  # no calibration sets its scale
     if finding.too_narrow:
         message += f" Its range is too narrow: {percent(top.clipped)} of the values are clipped."
-        advice = f"Calibrate on inputs like these. Or {advice}"
+        advice = f"{'Check its scale' if is_weight else 'Calibrate on inputs like these'}. Or {advice}"
     elif finding.too_coarse:
         message += f" Its scale is too coarse: the values use {percent(top.range_used)} of the range."
-        advice = f"Check its scale, and the calibration data for outliers. Or {advice}"
+        advice = f"Check its scale{'' if is_weight else ', and the calibration data for outliers'}. Or {advice}"
     if finding.rival:
         message += (
             f" It does not stand out: {quantized_tensor(finding.rival)} costs {figure(finding.rival.worst_cost)}."

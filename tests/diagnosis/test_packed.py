@@ -43,6 +43,21 @@ def test_a_form_is_merely_lossy_and_its_ratios_are_right(form, fp16):
     assert ("--precision int4" in report.findings[0].advice) == (form != "8-bit")
 
 
+@pytest.mark.parametrize(("gain", "told"), [(1, ""), (0.8, "Its range is too narrow"), (8, "Its scale is too coarse")])
+def test_a_symmetric_weights_scale_is_blamed_only_if_it_is_spoiled(gain, told):
+    """Each block has its extreme on both sides, and one of them lies a step past the top code."""
+    b = Builder(opset=21)
+    weights = b.normal(64, 64, scale=0.1)
+    weights[::16], weights[1::16] = 0.45, -0.45
+    model = b.model(b("MatMul", b.input("x", [8, 64]), weights))
+    quantized = packed.packed(model, "symmetric")
+    for scales in (each for each in quantized.graph.initializer if each.name.endswith("_scales")):
+        scales.CopyFrom(onnx.numpy_helper.from_array(gain * onnx.numpy_helper.to_array(scales), scales.name))
+    [finding] = compare(model, {"x": b.normal(8, 64)}, candidate_model=quantized).findings
+    assert told in finding.message and "alibrat" not in finding.advice
+    assert ("Check its scale." in finding.advice) == bool(told)
+
+
 @pytest.mark.parametrize(("gain", "fp16", "told"), [(1.002, False, True), (1.002, True, False), (1.02, True, True)])
 def test_another_difference_is_told_unless_fp16_could_have_made_it(gain, fp16, told):
     other = packed.packed(MODEL, "symmetric")

@@ -37,6 +37,13 @@ def test_a_spoiled_scale_ranks_first(seed):
     assert quantizers.trial(seed)
 
 
+def test_a_clipped_activation_is_to_be_calibrated():
+    other = quantizers.quantized(MODEL, SAMPLES, "QDQ", weight_type=QuantType.QUInt8)
+    spoiled = scaled(other, f"{MODEL.graph.input[0].name}_scale", 0.3)
+    [finding] = compare(MODEL, SAMPLES, candidate="ort", candidate_model=spoiled).findings
+    assert "too narrow" in finding.message and finding.advice.startswith("Calibrate")
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_the_costs_add_up_to_the_error(form):
     # With signed weights, sums saturate on some CPUs, which is an error that no quantizer has.
