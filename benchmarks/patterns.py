@@ -32,7 +32,8 @@ def idle_transpose(b, x):
 def zero_pad(b, x):
     negative = b("Reshape", b("Sub", b("Tanh", x), 2.0), [1, 1, 16, 16])
     padded = b("Pad", negative, np.array([0, 0, 1, 1, 0, 0, 1, 1]), name="bad_pad")
-    return b("Reshape", b("MaxPool", padded, kernel_shape=[3, 3], name="bad_pool"), [16, 16])
+    # 1.19.2 fuses only into a pool that has `pads`, as exporters write it.
+    return b("Reshape", b("MaxPool", padded, kernel_shape=[3, 3], pads=[0] * 4, name="bad_pool"), [16, 16])
 
 
 PATTERNS = (norm, matvec, idle_cast, idle_transpose, zero_pad)

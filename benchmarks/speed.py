@@ -18,6 +18,7 @@ import onnx
 from benchmarks.processes import LAYERDIFF, Cost, layerdiff, measure, polygraphy
 from layerdiff.backends.tensorrt.library import installed
 from layerdiff.data.encode import polygraphy_inputs
+from layerdiff.hosts.host import ThisHost
 
 _FLOOR = """
 import sys, numpy, onnx, onnxruntime as ort
@@ -89,7 +90,7 @@ def on_cpu(folder, rival, repeats):
 def on_gpu(folder, rival):
     from benchmarks import large
 
-    rtx = installed() == "tensorrt_rtx"
+    rtx = installed(ThisHost()) == "tensorrt_rtx"
     os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(rtx))
     # `polygraphy run` has no flag to build for the GPU at hand in TensorRT-RTX.
     (folder / "gpu.py").write_text(

@@ -21,7 +21,6 @@ import onnx
 
 from benchmarks import architectures, scores, sized_faults
 from layerdiff import LayerdiffError, compare
-from layerdiff.backends import registry
 from layerdiff.commands.run import run
 from layerdiff.core.options import Options
 from layerdiff.graph import files
@@ -156,7 +155,7 @@ def measure(name, models, candidate, precision, number, trials, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--candidate", default="emulate", choices=registry.names())
+    parser.add_argument("--candidate", default="emulate")
     parser.add_argument("--precisions", nargs="+", default=["tf32", "fp16", "bf16"])
     parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--all", action="store_true")

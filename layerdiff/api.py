@@ -20,6 +20,8 @@ __all__ = ["BackendError", "InputError", "LayerdiffError", "Report", "assert_clo
 File = str | os.PathLike[str]
 Inputs = File | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]] | None
 Shapes = Mapping[str, Sequence[int]] | str
+Command = File | Sequence[File]
+Candidate = File | Callable[[str], Any] | None
 
 
 class Keywords(TypedDict, total=False):
@@ -27,6 +29,10 @@ class Keywords(TypedDict, total=False):
 
     candidate_model: File | onnx.ModelProto | None
     candidate_plain: File | None
+    candidate_python: Command | None
+    reference_python: Command | None
+    provider_options: Mapping[str, Any] | Sequence[str]
+    reference_provider_options: Mapping[str, Any] | Sequence[str]
     precision: str | None
     atol: float | None
     rtol: float | None
@@ -68,7 +74,7 @@ def compare(
     model: File | onnx.ModelProto,
     inputs: Inputs = None,
     *,
-    candidate: File | None = None,
+    candidate: Candidate = None,
     reference: Any = None,
     **options: Unpack[Keywords],
 ) -> Report:
@@ -83,7 +89,7 @@ def bisect(
     model: File | onnx.ModelProto,
     inputs: Inputs = None,
     *,
-    candidate: File | None = None,
+    candidate: Candidate = None,
     reference: Any = None,
     **options: Unpack[Keywords],
 ) -> Report:
@@ -95,7 +101,7 @@ def assert_close(
     model: File | onnx.ModelProto,
     inputs: Inputs = None,
     *,
-    candidate: File | None = None,
+    candidate: Candidate = None,
     reference: Any = None,
     **options: Unpack[Keywords],
 ) -> Report:

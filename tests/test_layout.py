@@ -17,6 +17,7 @@ LAYERS = [
     ("diagnosis",),
     ("session",),
     ("backends",),
+    ("hosts",),
     ("judge",),
     ("graph",),
     ("data",),

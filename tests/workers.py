@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from layerdiff.backends.ort import runtime
-from layerdiff.backends.worker import Worker
+from layerdiff.backends.ort.runtime import WORKER
+from layerdiff.hosts import host
+from layerdiff.hosts.host import LocalWorker
 
 
 class Pool:
@@ -15,9 +16,11 @@ class Pool:
         self.idle, self.all = {}, []
 
     def lend(self, module, title, timeout, environment):
+        if module != WORKER:
+            return LocalWorker(module, title, timeout, environment)
         idle = self.idle.setdefault((timeout, *environment.items(), *sys.path), [])
         if not idle:
-            self.all.append(Worker(module, title, timeout, environment))
+            self.all.append(LocalWorker(module, title, timeout, environment))
             idle.append(self.all[-1])
         return Lent(idle.pop(), idle)
 
@@ -46,4 +49,4 @@ def pool():
 def _reused_workers(request, monkeypatch, pool):
     """Not for the tests that are about workers, installations or whole commands."""
     if request.path.parent.name in ("diagnosis", "judge", "session"):
-        monkeypatch.setattr(runtime, "Worker", pool.lend)
+        monkeypatch.setattr(host, "LocalWorker", pool.lend)

@@ -4,12 +4,14 @@ import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
+
+import numpy as np
 
 from layerdiff.backends.recipes import Expectation, LayerdiffRecipe, Recipe
 from layerdiff.core.answers import Component
-from layerdiff.core.errors import BackendError, Unavailable
+from layerdiff.core.errors import BackendError, LinkError, Unavailable
 from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.core.vocabulary import Precision
@@ -18,7 +20,10 @@ from layerdiff.data.feedback import Feedback
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
-from layerdiff.graph.model import Model
+from layerdiff.graph.model import Model, trivial_model
+from layerdiff.hosts.host import Host, ThisHost
+
+_SHARE_OF_FAR_MEMORY = 0.7  # as of this machine's: sizes are estimates, and it has other work
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,8 @@ class Traits:
     # The formats coarser than FP32 that its settings permit. Too many hide faults, and too few raise false alarms.
     formats: frozenset[Precision] = frozenset()
     gpu: bool | None = False  # None where its origin is unknown
-    memory: int | None = None  # bytes free on its device
+    unknown_formats: bool = False  # it may use others besides, for all that its settings say
+    memory: int | None = None  # bytes free on its device, and on its machine if that is not this one
     resolution: float = 0.0  # relative error of the values as they were written down
     recomputes: bool = False  # a fused kernel may work out again what was returned; assumed of every GPU
     widens_fp16: bool = False  # it computes FP16 nodes in FP32, and hands their results on unrounded
@@ -45,13 +51,22 @@ class Traits:
 class Source(ABC):
     """All that the three kinds share: they say what they are, and can be closed."""
 
+    host: Host = ThisHost()
     _traits: Traits | None = None
 
     @property
     def traits(self) -> Traits:
         if self._traits is None:
-            self._traits = self.describe()
+            self._traits = self._on_its_host(self.describe())
         return self._traits
+
+    def _on_its_host(self, traits: Traits) -> Traits:
+        if (interpreter := self.host.interpreter) is None:
+            return traits
+        free = self.host.machine.memory
+        bounds = [each for each in (traits.memory, free and int(free * _SHARE_OF_FAR_MEMORY)) if each]
+        side = replace(traits.side, title=self.host.titled(traits.side.title), interpreter=interpreter)
+        return replace(traits, side=side, memory=min(bounds, default=None))
 
     @abstractmethod
     def describe(self) -> Traits:
@@ -74,6 +89,8 @@ class Settings:
     scratch: Scratch
     precision: Precision | None = None  # to compute in; None for what the runtime does when left alone
     converted_to: Precision | None = None  # models arrive with their types set for this, and must keep them
+    host: Host = field(default_factory=ThisHost)  # a far one only for a runtime that `runs_far`
+    provider_options: Mapping[str, str] = field(default_factory=dict)  # only for one that `takes_options`
 
 
 @dataclass(frozen=True)
@@ -97,11 +114,13 @@ class Runtime(Source):
     label: ClassVar[str]  # what a sentence calls it
     reference_precision: ClassVar[Precision | None] = None  # what it is opened with as the reference
     honours_types: ClassVar[bool] = False  # it rounds as a graph's FP16 and BF16 types say, so it can verify a fix
-    picks_own_formats: ClassVar[bool] = False  # even for a node that is typed FP32, so `fix` is no advice for it
+    picks_own_formats: bool = False  # even for a node that is typed FP32, so `fix` is no advice for it
     carries_state: ClassVar[bool] = False  # it heeds a request's feedback; else each step costs it a build
+    runs_far: ClassVar[bool] = False  # it works only through its `host`, so that may be another interpreter
+    takes_options: ClassVar[bool] = False
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.host = settings, settings.host
         self.prepared = functools.cache(self.prepare)
 
     @abstractmethod
@@ -115,6 +134,13 @@ class Runtime(Source):
     def markable(self, model: Model) -> list[str]:
         """The tensors worth asking for, in graph order."""
         return mark.markable(model)
+
+    def is_other_version_of(self, other: Source) -> bool:
+        """Whether the two run the same kernels, but for their versions."""
+        return self._is_like(other) and self.traits.side.version != other.traits.side.version
+
+    def _is_like(self, other: Source) -> bool:
+        return type(other) is type(self)
 
     @classmethod
     def recipe(cls, side: Side, expectation: Expectation) -> Recipe:
@@ -133,12 +159,21 @@ class Runtime(Source):
             with contextlib.closing(cls(settings)) as runtime:
                 runtime.self_test()
                 return Component(settings.name, runtime.traits.side.title, True)
+        except LinkError:
+            raise
         except BackendError as error:
             state = f"{error.problem} {error.words}" if isinstance(error, Unavailable) else str(error)
-            return Component(settings.name, state.strip().partition("\n")[0][:200], False, fix)
+            return Component(settings.name, " ".join(state.split())[:300], False, fix)
 
     def self_test(self) -> None:
         """Raise `BackendError` for whatever `describe` is too quick to notice."""
+
+    def run_trivial(self) -> None:
+        """A self-test: build a model of one node, run it, and check the result."""
+        inputs = Store.write(self.settings.scratch.new("inputs"), [[("x", np.array([x], np.float32))] for x in (-2, 3)])
+        results = self.run(Request(trivial_model(), inputs))
+        if [results.get("y", sample).tolist() for sample in range(len(inputs))] != [[0], [3]]:
+            raise BackendError(f"{self.label} runs, but gets a Relu wrong.")
 
 
 class Recording(Source):

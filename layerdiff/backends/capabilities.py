@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import onnx
 
 from layerdiff.backends.base import Recording, Request, Runtime, Settings
+from layerdiff.core.vocabulary import Precision
 from layerdiff.data.feedback import Feedback
 from layerdiff.data.layers import EngineLayer
 from layerdiff.data.store import Store
@@ -90,6 +91,28 @@ class DefaultsToTF32(Runtime, ABC):
         """The flag, variable or option by which a user turns that off."""
 
 
+@dataclass(frozen=True)
+class Placement:
+    """Where the nodes of one build ran. One that was folded or fused away is nowhere."""
+
+    provider: str  # the one that was named
+    own: int  # the kernels that it ran itself; it may have compiled many nodes into one
+    elsewhere: Mapping[str, str]  # the other nodes, each with its provider
+    on_cpu: frozenset[str]  # those of them that ran in the oracle's own kernels
+
+
+class HandsOver(Runtime, ABC):
+    """It leaves to another provider the nodes that it does not take."""
+
+    @abstractmethod
+    def placement_in(self, results: Store) -> Placement | None:
+        """Of the run that gave these. None for a store that is not one of its own."""
+
+    @abstractmethod
+    def formats_on_cpu(self, model: Model) -> frozenset[Precision]:
+        """Those of its traits' formats that also hold for a node which it left to the CPU."""
+
+
 class SaturatingKernels(Runtime, ABC):
     """Its integer kernels may overflow their sums, and it has slower ones that do not."""
 
@@ -114,6 +137,7 @@ class EngineFacts:
     layers: list[EngineLayer]
     latency: float | None
     layer_times: dict[str, float]
+    runtime: str  # its version and its GPU, in words
 
 
 @dataclass(frozen=True)

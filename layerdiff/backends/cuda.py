@@ -1,10 +1,33 @@
-"""The GPU, as NVIDIA's driver describes it. For workers: asking starts the driver."""
+"""The GPU, as NVIDIA's driver describes it, and CUDA's runtime. For workers: asking starts the driver."""
+
+from __future__ import annotations
 
 import ctypes
+import glob
+import os
 import sys
 from typing import Any
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_RUNTIME = "libcudart.so*"
+WHEEL_FOLDERS = ("nvidia/cu13/lib",)  # where pip puts it since CUDA 13, and Polygraphy does not look
+
+
+def find_runtime() -> str | None:
+    """The file of CUDA's runtime: where Polygraphy looks, or else where it does not. On Linux only."""
+    usual = [*os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep), "/usr/local/cuda/lib64", "/usr/lib", "/lib"]
+    wheels = [os.path.join(site, each) for each in ("nvidia/cuda_runtime/lib", *WHEEL_FOLDERS) for site in sys.path]
+    folders = [*filter(None, usual), *wheels, *glob.glob("/usr/lib/*-linux-gnu")]
+    return next(
+        (file for each in folders for file in sorted(glob.glob(os.path.join(glob.escape(each), _RUNTIME)))), None
+    )
+
+
+def expose_runtime() -> None:
+    """Polygraphy reads this variable itself, so it is not too late to set it."""
+    if library := find_runtime():
+        folders = [os.environ.get("LD_LIBRARY_PATH", ""), os.path.dirname(library)]
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
 
 
 def describe() -> dict[str, Any] | None:

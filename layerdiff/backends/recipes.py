@@ -1,20 +1,24 @@
 """How someone else runs a reproducer. Each recipe works in a folder that holds the three files named here."""
 
-import os
 import re
-import subprocess
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 
+from layerdiff.backends import reproduce
 from layerdiff.core.report import Side
 from layerdiff.core.text import command
+from layerdiff.hosts.host import Host
 
 MODEL, INPUTS, EXPECTED = "model.onnx", "inputs.json", "expected.json"
 # Without torch, which Polygraphy would otherwise take seconds to import.
-_POLYGRAPHY = "import sys; sys.modules['torch'] = None; from polygraphy.tools._main import main; sys.exit(main())"
+_POLYGRAPHY = (
+    "import sys; sys.modules['torch'] = None; from layerdiff.backends import cuda; cuda.expose_runtime(); "
+    "from polygraphy.tools._main import main; sys.exit(main())"
+)
+_SCRIPT, _RUNNER = "reproduce.py", "runner.py"
 
 
 @dataclass(frozen=True)
@@ -40,35 +44,17 @@ class Recipe(ABC):
         return {}
 
     @abstractmethod
-    def fails(self, folder: Path, timeout: float) -> bool:
+    def fails(self, folder: Path, host: Host, timeout: float) -> bool:
         """Whether it was run there, and failed in the way that was meant and not for some other reason."""
 
 
-def run_python(
-    arguments: Sequence[str], folder: Path, timeout: float, environment: Mapping[str, str] | None = None
-) -> subprocess.CompletedProcess[bytes] | None:
-    """In a new interpreter that finds what this one does. None if it does not end in time."""
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
-    try:
-        return subprocess.run(
-            [sys.executable, *arguments],
-            cwd=folder,
-            env={**os.environ, "PYTHONPATH": path, **(environment or {})},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired:
-        return None
-
-
-def polygraphy_flags(expectation: Expectation) -> tuple[list[str], list[str]]:
+def polygraphy_flags(expectation: Expectation, choosing_outputs: str) -> tuple[list[str], list[str]]:
     """Those that go with building, and those that go with running."""
     building, running = [], ["--load-inputs", INPUTS]
     if expectation.output is not None:
         running += ["--load-outputs", EXPECTED, "--atol", f"{expectation.atol:g}", "--rtol", "0"]
         if expectation.only_this_output:
-            building += ["--onnx-outputs", expectation.output]
+            building += [choosing_outputs, expectation.output]
     return building, running
 
 
@@ -89,24 +75,59 @@ class PolygraphyRecipe(Recipe):
     def command(self) -> str:
         return " && ".join(self.lines)
 
-    def fails(self, folder: Path, timeout: float) -> bool:
+    def fails(self, folder: Path, host: Host, timeout: float) -> bool:
         try:
             for step in self.steps:
-                result = run_python(["-c", _POLYGRAPHY, *step], folder, timeout, self.environment)
+                result = host.run_python(["-c", _POLYGRAPHY, *step], folder, timeout, self.environment)
                 if result is None:
                     return False
-                if result.returncode:
-                    return self._failed_as_meant(result.stdout)
+                if result.code:
+                    return self._failed_as_meant(result.printed)
             return False
         finally:
             if self.leaves:
                 (folder / self.leaves).unlink(missing_ok=True)
 
-    def _failed_as_meant(self, log: bytes) -> bool:
-        compared = b"Comparing Output" in log
+    def _failed_as_meant(self, log: str) -> bool:
+        compared = "Comparing Output" in log
         if EXPECTED in self.steps[-1]:
             return compared
-        return not compared and re.search(rb"Activating|Configuring with|Could not parse", log) is not None
+        return not compared and re.search(r"Activating|Configuring with|Could not parse", log) is not None
+
+
+@dataclass(frozen=True)
+class ScriptRecipe(Recipe):
+    """A script that needs only the runtime and NumPy. `package` holds its runner.py, which takes these `settings`."""
+
+    package: str
+    settings: Sequence[str]
+    expectation: Expectation
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def _arguments(self) -> list[str]:
+        arguments = [_SCRIPT, *self.settings]
+        if self.expectation.output is not None:
+            arguments += [f"--output={self.expectation.output}", f"--atol={self.expectation.atol:g}"]
+        return arguments
+
+    @property
+    def command(self) -> str:
+        return command(*(f"{name}={value}" for name, value in self.environment.items()), "python", *self._arguments)
+
+    @property
+    def files(self) -> Mapping[str, str]:
+        homes = {_SCRIPT: "layerdiff.backends", _RUNNER: self.package}
+        return {name: resources.files(home).joinpath(name).read_text(encoding="utf-8") for name, home in homes.items()}
+
+    def fails(self, folder: Path, host: Host, timeout: float) -> bool:
+        result = host.run_python(["-B", *self._arguments], folder, timeout, self.environment)
+        if result is None or not result.code:
+            return False
+        lines = result.printed.splitlines()
+        if self.expectation.output is not None:
+            return any(line.startswith(reproduce.WRONG) for line in lines)
+        return reproduce.STARTED in lines and reproduce.RAN not in lines
 
 
 @dataclass(frozen=True)
@@ -125,5 +146,5 @@ class LayerdiffRecipe(Recipe):
             words += ["--reference", EXPECTED, "--atol", f"{self.expectation.atol:g}", "--rtol", "0"]
         return command(*words)
 
-    def fails(self, folder: Path, timeout: float) -> bool:
+    def fails(self, folder: Path, host: Host, timeout: float) -> bool:
         return False

@@ -1,12 +1,14 @@
 """A worker's loop over the samples, which tells the parent where it stands."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from layerdiff.backends.worker import announce
 from layerdiff.data.feedback import Feed, Feedback, Results, run_samples
 from layerdiff.data.store import Store
+from layerdiff.hosts.worker import announce
 
 
 def run_announced(infer: Callable[[Feed], Results], samples: Store, target: Path, feedback: Feedback | None) -> None:

@@ -1,23 +1,25 @@
 """Which runtime does which job. One that was named never gives way to another."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from layerdiff.backends import registry
 from layerdiff.backends.base import Runtime, Settings
 from layerdiff.backends.capabilities import EngineBuilder, Loader, Oracle, PrebuiltEngine
 from layerdiff.backends.recipes import Expectation, LayerdiffRecipe, Recipe
-from layerdiff.core.errors import Absent, BackendError, InputError
+from layerdiff.core.errors import Absent, InputError, Unavailable
 from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.core.text import near_miss
 from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
 from layerdiff.data.files import existing
 from layerdiff.data.scratch import Scratch
+from layerdiff.hosts.host import Host
 
 DEFAULT_REFERENCE = _ORACLE = "ort:plain"
 ESSENTIAL, _PREFERRED, EMULATOR = "ort", "trt", "emulate"
@@ -46,20 +48,33 @@ def open_runtime(settings: Settings) -> Runtime:
             "--precision int8 describes saved outputs or an engine; layerdiff does not calibrate. "
             "Give a quantized model as --candidate-model instead."
         )
-    return registry.load(settings.name)(settings)
+    runtime = registry.load(settings.name)
+    if settings.host.is_far and not runtime.runs_far:
+        raise InputError(f"{runtime.label} runs only in layerdiff's own interpreter. Leave out the other one.")
+    if settings.provider_options and not runtime.takes_options:
+        raise InputError(f'"{settings.name}" takes no provider options. They go with a provider, as in ort:cuda.')
+    return runtime(settings)
 
 
-def open_reference(name: str, options: Options, scratch: Scratch) -> Runtime:
-    return open_runtime(Settings(name, options, scratch, registry.load(name).reference_precision))
+def open_reference(name: str, options: Options, scratch: Scratch, host: Host) -> Runtime:
+    precision = registry.load(name).reference_precision
+    return open_runtime(Settings(name, options, scratch, precision, None, host, options.reference_provider_options))
+
+
+def open_candidate(
+    name: str, options: Options, scratch: Scratch, host: Host, converted_to: Precision | None = None
+) -> Runtime:
+    precision = options.precision
+    return open_runtime(Settings(name, options, scratch, precision, converted_to, host, options.provider_options))
 
 
 def open_default(
-    options: Options, scratch: Scratch, converted_to: Precision | None = None
+    options: Options, scratch: Scratch, host: Host, converted_to: Precision | None = None
 ) -> tuple[Runtime, Substitute | None]:
     """The candidate when none is named."""
 
     def opened(name: str) -> Runtime:
-        return open_runtime(Settings(name, options, scratch, options.precision, converted_to))
+        return open_candidate(name, options, scratch, host, converted_to)
 
     try:
         preferred = opened(_PREFERRED)
@@ -68,12 +83,17 @@ def open_default(
     else:
         try:
             preferred.describe()
-        except BackendError as error:
+        except Unavailable as error:
             preferred.close()
             lack = Lack.NO_GPU if isinstance(error, Absent) else Lack.BROKEN
         else:
             return preferred, None
     emulated = (options.precision or converted_to) in COARSE_FLOATS
+    if emulated and host.is_far:
+        raise Absent(
+            f"TensorRT cannot be used{host.where}, and an emulation would say nothing of that interpreter.",
+            f"Name a runtime with --candidate. `{host.doctor}` lists them.",
+        )
     return opened(EMULATOR if emulated else ESSENTIAL), Substitute(lack, emulated)
 
 
@@ -89,15 +109,18 @@ def open_oracle(options: Options, scratch: Scratch) -> Oracle:
     return oracle
 
 
-def open_loaders(options: Options, scratch: Scratch) -> Iterator[Loader]:
-    """The runtimes that `check` asks: first the one that must be there, then TensorRT if it is installed."""
-    for name in (ESSENTIAL, _PREFERRED):
-        try:
-            loader = open_runtime(Settings(name, options, scratch))
-        except Absent:
-            continue
-        assert isinstance(loader, Loader)
-        yield loader
+def open_loaders(options: Options, scratch: Scratch, host: Host) -> Iterator[Loader]:
+    """The runtimes that `check` asks: first the one that must be there, then TensorRT if it is installed.
+
+    A far interpreter need not have the first, which is then asked here.
+    """
+    try:
+        essential = open_runtime(Settings(ESSENTIAL, options, scratch, host=host))
+    except Absent:
+        essential = open_runtime(Settings(ESSENTIAL, options, scratch))
+    yield cast(Loader, essential)
+    with contextlib.suppress(Absent):
+        yield cast(Loader, open_runtime(Settings(_PREFERRED, options, scratch, host=host)))
 
 
 def _engine_builder() -> type[EngineBuilder]:
@@ -106,23 +129,25 @@ def _engine_builder() -> type[EngineBuilder]:
     return builder
 
 
-def open_engine_builder(options: Options, scratch: Scratch, precision: Precision | None) -> EngineBuilder:
-    return _engine_builder()(Settings(_PREFERRED, options, scratch, precision))
+def open_engine_builder(options: Options, scratch: Scratch, host: Host, precision: Precision | None) -> EngineBuilder:
+    return _engine_builder()(Settings(_PREFERRED, options, scratch, precision, host=host))
 
 
 def is_engine(path: Path) -> bool:
     return _engine_builder().is_engine(path)
 
 
-def open_engine(path: Path, options: Options, scratch: Scratch, believed: Precision | None) -> PrebuiltEngine:
-    return _engine_builder().open_engine(path, Settings("engine", options, scratch, believed))
+def open_engine(
+    path: Path, options: Options, scratch: Scratch, host: Host, believed: Precision | None
+) -> PrebuiltEngine:
+    return _engine_builder().open_engine(path, Settings("engine", options, scratch, believed, host=host))
 
 
 def recipe_for(side: Side, expectation: Expectation) -> Recipe:
     """From a report's description of a side, so it works for a saved run too."""
     if side.backend in ("file", "engine", "pytorch"):  # no runtime of their own; TensorRT is the likeliest one meant
         return _engine_builder().recipe(side, expectation)
-    if registry.is_registered(side.backend):
+    if registry.is_registered(side.backend) or registry.name_of_own(side.backend) or side.backend == registry.CALLABLE:
         return registry.load(side.backend).recipe(side, expectation)
     return LayerdiffRecipe(side, expectation)
 

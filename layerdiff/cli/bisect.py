@@ -28,7 +28,7 @@ def command(model: str | None, run: str | None, **values: Any) -> int:
         from layerdiff.data import history
         from layerdiff.runs import folder
 
-        values = folder.read(run or history.last()).arguments() | shared.given(values)
+        values = folder.read(run or history.last()).arguments(shared.given(values))
         model = values.pop("model")
 
     usual = Path(f"{Path(model).stem}.workaround.onnx")

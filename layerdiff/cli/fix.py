@@ -18,6 +18,8 @@ from layerdiff.cli import shared
 @shared.stepping
 @click.option("--candidate", metavar="NAME", help="What verifies it. Default: trt; else emulate, or ort for integers.")
 @click.option("--candidate-model", metavar="FILE", help="With int8 or int4: MODEL's quantized form.")
+@shared.interpreters
+@shared.provider_options
 @shared.limits
 @shared.building
 @shared.ops

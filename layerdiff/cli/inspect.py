@@ -26,6 +26,7 @@ from layerdiff.core.vocabulary import Precision
     help="Time the layers here, or read trtexec's --exportProfile, once for each engine.",
 )
 @click.option("--model", metavar="FILE", help="The engine's ONNX model, to count multiply-accumulates.")
+@shared.candidate_python
 @shared.capability
 @shared.inputs
 @shared.building

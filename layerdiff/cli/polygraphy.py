@@ -17,7 +17,7 @@ _HINTS = {
         "--int8",
         "--fp8",
     ): "give the quantized model as --candidate-model, or an engine as --candidate with --precision int8",
-    ("--providers", "--execution-providers"): "use --candidate ort:cuda or --candidate ort:tensorrt",
+    ("--providers", "--execution-providers"): "use --candidate ort:NAME, such as ort:cuda",
     ("--pool-limit", "--memory-pool-limit"): "use --workspace SIZE",
     ("--fail-fast",): "`layerdiff bisect` stops at the first fault",
     ("--validate",): "new NaN and Inf are always reported",

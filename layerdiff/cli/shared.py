@@ -100,6 +100,21 @@ ops = click.option(
     multiple=True,
     help="Custom operators: a .py file with a function for each, or a library for ONNX Runtime; repeatable.",
 )
+candidate_python = click.option(
+    "--candidate-python",
+    metavar="COMMAND",
+    help="The candidate runs in the Python that this starts: venv/bin/python, 'ssh HOST python3', 'docker run -i ...'.",
+)
+interpreters = together(
+    candidate_python, click.option("--reference-python", metavar="COMMAND", help="Likewise, for the reference.")
+)
+provider_options = click.option(
+    "--provider-option",
+    "provider_options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="An option of the candidate's provider, with ort:NAME; repeatable.",
+)
 capability = click.option("--capability", metavar="X.Y", help="Say which precisions this compute capability runs fast.")
 saved_run = click.option("--run", metavar="DIR", help="A run that --save wrote. Default: the last one here.")
 memory = click.option("--memory", metavar="SIZE", help="The most to hold at once, as 4G. Default: what is free.")
@@ -113,10 +128,22 @@ comparing = together(
     click.option(
         "--candidate",
         metavar="NAME|FILE",
-        help="A runtime such as trt, ort, emulate or openvino (`doctor` lists them); saved outputs or an engine.",
+        help="A runtime such as trt, ort, ort:PROVIDER, emulate or openvino (`doctor` lists them), your own as "
+        "FILE.py:FUNCTION, saved outputs or an engine.",
     ),
     click.option(
-        "--reference", metavar="NAME|FILE", help="The same, or model.pt2 or file.py:function. Default: ort:plain."
+        "--reference",
+        metavar="NAME|FILE",
+        help="The same, or PyTorch as model.pt2 or FILE.py:FUNCTION. Default: ort:plain.",
+    ),
+    interpreters,
+    provider_options,
+    click.option(
+        "--reference-provider-option",
+        "reference_provider_options",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="Likewise, for the reference.",
     ),
     click.option("--candidate-model", metavar="FILE", help="The candidate runs this ONNX file instead of MODEL."),
     click.option("--candidate-plain", metavar="FILE", help="Saved outputs of the unmarked model."),

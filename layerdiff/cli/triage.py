@@ -8,7 +8,8 @@ from layerdiff.core.errors import InputError
 
 @click.command("triage")
 @shared.saved_run
-def command(run: str | None) -> int:
+@shared.interpreters
+def command(run: str | None, **interpreters: str | None) -> int:
     """Walk through the last run's layers, on a terminal screen."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError(
@@ -19,4 +20,4 @@ def command(run: str | None) -> int:
         from layerdiff.commands.triage import triage
     except ModuleNotFoundError as error:
         raise InputError(f"`triage` needs {error.name}. Run `pip install textual`, or use `layerdiff show`.") from None
-    return triage(run)
+    return triage(run, shared.given(interpreters))

@@ -1,5 +1,6 @@
 """`layerdiff bisect`: layers, then confirmation, then whatever hid from both, then a reproducer."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -8,9 +9,9 @@ from layerdiff.commands.run import diagnose_failure
 from layerdiff.commands.workaround import write_patched
 from layerdiff.core.errors import Failure, RunFailure
 from layerdiff.core.report import Report, Reproducer
-from layerdiff.core.vocabulary import Verdict
+from layerdiff.core.vocabulary import Role, Verdict
 from layerdiff.data.files import check_folder
-from layerdiff.diagnosis.bisect import confirm, inside, refusal
+from layerdiff.diagnosis.bisect import confirm, inside, reference, refusal
 from layerdiff.diagnosis.bisect.hidden import HiddenFaultSearch
 from layerdiff.diagnosis.bisect.layers import LayerSearch, NothingSoFar
 from layerdiff.diagnosis.bisect.narrowing import Narrowing, Stopped, until_stopped
@@ -34,8 +35,9 @@ def bisect(session: Session, screened: Standing | None = None) -> tuple[Report, 
     written = None
     try:
         narrowing = _narrow(collector, folder, stops)
+        turned = _narrow_reference(narrowing, stops) if not stops and reference.needs_own_search(narrowing) else None
         if folder and not stops:
-            written = _reproduce(narrowing, folder, stops)
+            written = _reproduce(narrowing, turned, folder, stops)
     except RunFailure as failure:
         evidence = collector.evidence()
         narrowing = Narrowing(evidence, diagnose_failure(evidence, failure))
@@ -48,18 +50,18 @@ def bisect(session: Session, screened: Standing | None = None) -> tuple[Report, 
 
 def _narrow(collector: Collector, folder: Path | None, stops: list[Stopped]) -> Narrowing:
     session = collector.session
-    reference = collector.start_reference()
+    reference_run = collector.start_reference()
     session.progress("Running the unmarked model")
     try:
         collector.candidate.run_plain()
     except RunFailure as failure:
-        reference.result()
+        reference_run.result()
         return _narrow_refusal(collector.evidence(), failure, stops)
 
-    search = LayerSearch(collector, reference)
+    search = LayerSearch(collector, reference_run)
     with until_stopped(session, stops):
         search.run()
-    reference.result()
+    reference_run.result()
     evidence = collector.evidence(complete=search.complete)
     narrowing = Narrowing(evidence, diagnose(evidence))
     narrowing.update(steps=search.steps)
@@ -69,6 +71,16 @@ def _narrow(collector: Collector, folder: Path | None, stops: list[Stopped]) -> 
         with until_stopped(session, stops):
             _follow_up(narrowing, folder)
     return narrowing
+
+
+def _narrow_reference(narrowing: Narrowing, stops: list[Stopped]) -> Narrowing | None:
+    """The search in which the reference was the candidate, if that got anywhere."""
+    session = narrowing.session.with_reference_as_candidate()
+    with until_stopped(session, stops), contextlib.suppress(RunFailure):
+        turned = _narrow(Collector(session), None, stops)
+        reference.adopt(narrowing, turned)
+        return turned
+    return None
 
 
 def _narrow_refusal(evidence: Evidence, failure: RunFailure, stops: list[Stopped]) -> Narrowing:
@@ -99,7 +111,8 @@ def _withhold_pass(narrowing: Narrowing) -> None:
 
 def _follow_up(narrowing: Narrowing, folder: Path | None) -> None:
     runtime, findings = narrowing.session.candidate.runtime, narrowing.diagnosis.findings
-    hidden = next((index for index, finding in enumerate(findings) if isinstance(finding, HiddenFault)), None)
+    ours = [index for index, finding in enumerate(findings) if finding.side is Role.CANDIDATE]
+    hidden = next((index for index in ours if isinstance(findings[index], HiddenFault)), None)
     if hidden is None:
         confirm.confirm(narrowing)
         confirm.blame_passes(narrowing)
@@ -120,12 +133,14 @@ def _write_workaround(narrowing: Narrowing, index: int, folder: Path | None) -> 
     narrowing.revise(index, workaround=dataclasses.replace(fault.workaround, path=str(target)))
 
 
-def _reproduce(narrowing: Narrowing, folder: Path, stops: list[Stopped]) -> Reproducer | None:
+def _reproduce(narrowing: Narrowing, turned: Narrowing | None, folder: Path, stops: list[Stopped]) -> Reproducer | None:
     """For the first finding. A search that is stopped still leaves its best."""
     session, findings = narrowing.session, narrowing.diagnosis.findings
     if not findings:
         narrowing.note(NothingToReproduce())
         return None
+    if turned and (twin := reference.twin_of(findings[0], turned)):
+        narrowing, findings = turned, [twin]
     search = ReproducerSearch(narrowing.evidence, findings[0])
     with until_stopped(session, stops):
         search.run()
@@ -137,5 +152,7 @@ def _reproduce(narrowing: Narrowing, folder: Path, stops: list[Stopped]) -> Repr
     session.progress("Running the reproducer without layerdiff")
     model = side.runtime.prepared(failing.region.model)
     with until_stopped(session, stops):
-        return reproducer.write(folder, model, failing, side.traits.side, finding, session.options.timeout)
+        return reproducer.write(
+            folder, model, failing, side.traits.side, finding, (side.source.host, session.options.timeout)
+        )
     return None

@@ -8,7 +8,7 @@ from layerdiff.backends import select
 from layerdiff.backends.base import Request, Settings
 from layerdiff.backends.capabilities import Loader
 from layerdiff.core.answers import CheckReport
-from layerdiff.core.errors import BackendError, InputError, RunFailure
+from layerdiff.core.errors import BackendError, InputError, LinkError, RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.vocabulary import Cause, Verdict
@@ -22,6 +22,7 @@ from layerdiff.graph import files
 from layerdiff.graph.draws import Noise
 from layerdiff.graph.model import Model, trivial_model
 from layerdiff.graph.synthesize import random_samples
+from layerdiff.hosts.opening import open_host
 from layerdiff.numerics.stats import distance
 from layerdiff.wording import check as words
 from layerdiff.wording.phrases import joined
@@ -32,7 +33,8 @@ def check(source: str, target: Path | None, options: Options, progress: Progress
         raise InputError(f"`check` asks what the runtimes can load, which {python[0]} does not change. Leave it out.")
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(contextlib.closing(Scratch()))
-        essential, *others = (stack.enter_context(contextlib.closing(x)) for x in select.open_loaders(options, scratch))
+        opened = select.open_loaders(options, scratch, stack.enter_context(open_host(options.candidate_python)))
+        essential, *others = (stack.enter_context(contextlib.closing(each)) for each in opened)
         progress("Checking the model")
         model = files.load(source, scratch.new("model"))
         if target:
@@ -56,6 +58,8 @@ def check(source: str, target: Path | None, options: Options, progress: Progress
 def _starts(loader: Loader) -> bool:
     try:
         loader.load(trivial_model())
+    except LinkError:
+        raise
     except BackendError:
         return False
     return True

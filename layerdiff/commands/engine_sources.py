@@ -20,6 +20,7 @@ from layerdiff.diagnosis.engines.summary import work_of
 from layerdiff.graph import files
 from layerdiff.graph.model import Model
 from layerdiff.graph.quantizers import is_quantized
+from layerdiff.hosts.host import Host
 from layerdiff.session.samples import stored_samples
 
 _QUANTIZED = (Precision.INT8, Precision.FP8)
@@ -34,6 +35,7 @@ class EngineSource:
     times: Mapping[str, float] = field(default_factory=dict)
     latency: float | None = None
     capability: str | None = None  # of the GPU that it was loaded on
+    runtime: str | None = None  # that loaded it
 
 
 def _is_description(path: Path) -> bool:
@@ -60,8 +62,8 @@ class EngineReader:
 
     _samples: Store
 
-    def __init__(self, inputs: str | None, options: Options, scratch: Scratch) -> None:
-        self._inputs, self._options, self._scratch = inputs, options, scratch
+    def __init__(self, inputs: str | None, options: Options, scratch: Scratch, host: Host) -> None:
+        self._inputs, self._options, self._scratch, self._host = inputs, options, scratch, host
         self.model: Model | None = None
 
     def load(self, path: Path | str) -> Model:
@@ -87,14 +89,15 @@ class EngineReader:
             facts = self._build(path, precision, timed) if is_model(path) else self._open(path, timed)
         except Absent:
             raise BackendError(
-                f"Reading {path.name} needs TensorRT and its GPU: see `layerdiff doctor`. Where the engine runs, "
+                f"Reading {path.name} needs TensorRT and its GPU{self._host.where}: see `{self._host.doctor}`. "
+                "Where the engine runs, "
                 "`trtexec --exportLayerInfo=layers.json` writes a file that reads anywhere. Its model goes in --model."
             ) from None
         label = f"{path.name} in {precision.upper()}" if precision and is_model(path) else path.name
-        return EngineSource(label, facts.layers, facts.layer_times, facts.latency, facts.capability)
+        return EngineSource(label, facts.layers, facts.layer_times, facts.latency, facts.capability, facts.runtime)
 
     def _open(self, path: Path, timed: bool) -> EngineFacts:
-        with contextlib.closing(select.open_engine(path, self._options, self._scratch, None)) as engine:
+        with contextlib.closing(select.open_engine(path, self._options, self._scratch, self._host, None)) as engine:
             return engine.examine(timed=timed)
 
     def _build(self, path: Path, precision: Precision | None, timed: bool) -> EngineFacts:
@@ -102,6 +105,8 @@ class EngineReader:
         if precision in _QUANTIZED and not is_quantized(model):
             raise InputError(f"{path} has no Q/DQ nodes, and layerdiff does not calibrate. Give the engine itself.")
         floats = None if precision in _QUANTIZED else precision
-        with contextlib.closing(select.open_engine_builder(self._options, self._scratch, floats)) as builder:
+        with contextlib.closing(
+            select.open_engine_builder(self._options, self._scratch, self._host, floats)
+        ) as builder:
             measures = Measures(layers=True, latency=timed, layer_times=timed)
             return builder.run_measured(Request(model, self._samples), measures).facts

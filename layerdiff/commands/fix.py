@@ -32,6 +32,7 @@ from layerdiff.graph.model import Model
 from layerdiff.session.choices import FunctionsInlined
 from layerdiff.session.excerpts import excerpt, shipped_outputs
 from layerdiff.session.opening import open_session
+from layerdiff.session.placement import check_placement
 from layerdiff.session.session import BudgetSpent, Session
 from layerdiff.wording import fix as words
 from layerdiff.wording.kept import kept_patterns, kept_rows
@@ -69,11 +70,13 @@ def fix(model: Any, inputs: Any, precision: Precision, options: Options, target:
 
 
 def _check(options: Options, precision: Precision) -> None:
-    if options.candidate is not None and not registry.is_name(options.candidate):
-        raise InputError(f"`fix` builds new models, so --candidate must be one of {', '.join(registry.names())}.")
+    is_runtime = registry.is_name(options.candidate)
+    if options.candidate is not None and not is_runtime and not registry.name_of_own(options.candidate):
+        known = ", ".join(registry.names())
+        raise InputError(f"`fix` builds new models, so --candidate must be one of {known}, or FILE.py:FUNCTION.")
     if precision not in SIXTEEN_BIT:
         return
-    if options.candidate is not None and not (runtime := registry.load(options.candidate)).honours_types:
+    if is_runtime and not (runtime := registry.load(options.candidate)).honours_types:
         raise InputError(
             f"{runtime.label} does not round as {precision.upper()} does, so it cannot verify a cure. "
             "Use --candidate emulate."
@@ -109,6 +112,7 @@ def _measure_both_ends(mixes: Mixes, report: FixReport) -> tuple[Standing, Floor
     reference = _reference_outputs(session)
     session.progress(f"Running everything in {report.precision.upper()}")
     built = engine.timed(session, mixes.make([]))  # if that does not run, the model is at fault, so it raises
+    check_placement(session.candidate.source, session.candidate.model, built.outputs)
     unfixed = Standing(Layout(session), built.outputs, reference)
     floor = measure_floor(mixes.floor(), unfixed)
     report.error_before = Outcome.of(unfixed).error

@@ -17,6 +17,7 @@ from layerdiff.data.files import existing
 from layerdiff.data.scratch import Scratch
 from layerdiff.diagnosis.engines.summary import is_unsure, mismatches, summarize
 from layerdiff.diagnosis.engines.timing import gap_between
+from layerdiff.hosts.opening import open_host
 from layerdiff.wording import engines as words
 from layerdiff.wording.report import finding_of
 
@@ -40,8 +41,8 @@ def inspect(question: Question, options: Options, progress: Progress) -> Inspect
     if capability:
         fast_precisions(capability)  # refuses a bad one before any engine is built
     engines, notes = [], []
-    with contextlib.closing(Scratch()) as scratch:
-        reader = EngineReader(question.inputs, options, scratch)
+    with contextlib.closing(Scratch()) as scratch, open_host(options.candidate_python) as host:
+        reader = EngineReader(question.inputs, options, scratch, host)
         if question.model:
             reader.load(question.model)
         for index, (path, precision) in enumerate(zip(paths, precisions, strict=True)):
@@ -52,6 +53,7 @@ def inspect(question: Question, options: Options, progress: Progress) -> Inspect
             engine = summarize(source.label, source.layers, reader.model, work, precision)
             if work and not engine.work_shares:
                 notes.append(words.work_not_counted(source.label, shapes_known=any(work.values())))
+            engine.runtime = source.runtime
             _add_times(engine, source, question.profiles[index] if question.profiles else None)
             engines.append(engine)
     if len(engines) == 2 and engines[0].engine == engines[1].engine:

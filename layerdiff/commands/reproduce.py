@@ -1,7 +1,7 @@
 """A reproducer for one node of a saved run."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from layerdiff.commands.compare import compare
@@ -19,19 +19,21 @@ from layerdiff.runs.detail import Values
 from layerdiff.runs.run import Run
 
 
-def reproduce(run: Run, tensor: str, folder: Path) -> Reproducer:
-    """Built and run where the node has a finding and the runtime is here. Else an extract of the saved tensors."""
+def reproduce(run: Run, tensor: str, folder: Path, interpreters: Mapping[str, str]) -> Reproducer:
+    """Built and run where the node has a finding and the runtime is at hand. Else an extract of the saved tensors."""
     findings = run.findings_at(run.model.producer[tensor]) or [each for each in run.report.findings if not each.nodes]
     if findings:
         with contextlib.suppress(LayerdiffError):
-            if made := _by_bisecting(run, findings, folder):
+            if made := _by_bisecting(run, findings, folder, interpreters):
                 return made
     return _extract(run, tensor, findings[0] if findings else None, folder)
 
 
-def _by_bisecting(run: Run, findings: Sequence[Finding], folder: Path) -> Reproducer | None:
+def _by_bisecting(
+    run: Run, findings: Sequence[Finding], folder: Path, interpreters: Mapping[str, str]
+) -> Reproducer | None:
     """The other findings are allowed, so that these come first."""
-    arguments = run.arguments()
+    arguments = run.arguments(interpreters)
     model, inputs = arguments.pop("model"), arguments.pop("inputs", None)
     others = [each.nodes[0] for each in run.report.findings if each not in findings and each.nodes]
     arguments |= {"allow": [*arguments.get("allow", ()), *others], "repro": str(folder)}

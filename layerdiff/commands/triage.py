@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,8 +25,9 @@ class Triage(Browser):
 
     BINDINGS: ClassVar[list[BindingType]] = [("r", "reproduce")]
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, interpreters: Mapping[str, str] | None = None) -> None:
         super().__init__(run, _KEYS)
+        self._interpreters = interpreters or {}
 
     def action_reproduce(self) -> None:
         if row := self.table.current:
@@ -35,7 +37,7 @@ class Triage(Browser):
     @work(thread=True, group="reproducer")
     def write_reproducer(self, tensor: str, target: Path) -> None:
         try:
-            made = reproduce(self.saved, tensor, target)
+            made = reproduce(self.saved, tensor, target, self._interpreters)
             message = f"{'A reproducer' if made.verified else 'An extract, not seen to fail alone,'} is in {target}"
         except LayerdiffError as error:
             message = str(error)
@@ -48,9 +50,9 @@ def _unused_folder(node: str) -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def triage(run: str | None) -> int:
+def triage(run: str | None, interpreters: Mapping[str, str]) -> int:
     """Returns the exit code, when the user leaves."""
     with contextlib.closing(folder.read(run or history.last())) as saved:
-        app = Triage(saved)
+        app = Triage(saved, interpreters)
         app.run()
     return app.return_code or 0

@@ -100,6 +100,7 @@ class EngineSummary:
     """One engine. The shares are of its compute layers, opaque ones included."""
 
     engine: str = ""
+    runtime: str | None = None  # the TensorRT and the GPU that loaded it
     precision: Precision | None = None
     layer_shares: dict[str, float] = field(default_factory=dict)
     work_shares: dict[str, float] = field(default_factory=dict)

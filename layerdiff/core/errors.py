@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message names the cause and the fix."""
 
+from __future__ import annotations
+
 import errno
 
 from layerdiff.core.vocabulary import Word
@@ -15,10 +17,21 @@ class InputError(LayerdiffError):
     """A file or an option cannot be used as given."""
 
     @classmethod
-    def for_full_disk(cls, error: OSError) -> "InputError | None":
+    def for_full_disk(cls, error: OSError) -> InputError | None:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return None
-        return cls(f"The tensors do not fit on the disk ({error.strerror}). Free some room, or use fewer samples.")
+        return DiskFull(str(error.strerror))
+
+
+class DiskFull(InputError):
+    """There is no room for a run's files."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"The tensors do not fit on the disk ({self.cause}). Free some room, or use fewer samples."
 
 
 class BackendError(LayerdiffError):
@@ -40,6 +53,10 @@ class Unavailable(BackendError):
 
 class Absent(Unavailable):
     """A runtime is not installed, or its device is not there."""
+
+
+class LinkError(BackendError):
+    """A far interpreter cannot be reached, or no longer. That says nothing of a model or a runtime."""
 
 
 class Failure(Word):

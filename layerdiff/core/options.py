@@ -1,8 +1,10 @@
 """The options of a comparison, checked once for the command line and the API alike."""
 
+import json
 import math
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +16,7 @@ from layerdiff.core.vocabulary import Precision
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")  # the choices of --precision
 DEFAULT_TOLERANCE = 1e-5  # Polygraphy's, so that the first divergence is the one that it reports
+INTERPRETERS = ("candidate_python", "reference_python")  # the options that are commands
 TOKENIZER_FILE = "tokenizer.json"
 _SIZES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 Shapes = dict[str, tuple[int, ...]]
@@ -27,6 +30,10 @@ class Options:
     reference: Any = None
     candidate_model: Any = None
     candidate_plain: Any = None
+    candidate_python: str | None = None
+    reference_python: str | None = None
+    provider_options: Mapping[str, str] = field(default_factory=dict)
+    reference_provider_options: Mapping[str, str] = field(default_factory=dict)
     precision: Precision | None = None
     atol: float | None = None
     rtol: float | None = None
@@ -78,6 +85,11 @@ class Options:
             "tokenizer": self.tokenizer and os.fspath(self.tokenizer),
             "feedback": _pairs(self.feedback),
         }
+        for side in ("", "reference_"):
+            name = f"{side}provider_options"
+            parsed[name] = _settings(getattr(self, name), _flag(f"{side}provider_option"))
+        for name in INTERPRETERS:
+            parsed[name] = _command(getattr(self, name))
         for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
             parsed[name] = parse_shapes(getattr(self, name), _flag(name))
         for name, value in parsed.items():
@@ -91,8 +103,9 @@ class Options:
     @property
     def files(self) -> list[Any]:
         """The options that may name a file to read."""
-        module = self.reference.rpartition(":")[0] if isinstance(self.reference, str) else None
-        sides = (self.candidate, self.reference, module, self.candidate_model, self.candidate_plain)
+        named = [each for each in (self.candidate, self.reference) if isinstance(each, str)]
+        scripts = [file for each in named if (file := each.rpartition(":")[0]).endswith(".py")]
+        sides = (self.candidate, self.reference, *scripts, self.candidate_model, self.candidate_plain)
         is_folder = self.tokenizer and os.path.isdir(self.tokenizer)
         tokenizer = Path(self.tokenizer or "", TOKENIZER_FILE) if is_folder else self.tokenizer
         metrics = [each.file for each in self.requirements]
@@ -149,6 +162,23 @@ def _pairs(value: Any) -> tuple[str, ...]:
         if not all(pair.partition("=")):
             raise InputError(f'--feedback "{pair}" is no pair. Write it as OUTPUT=INPUT, like state_out=state.')
     return pairs
+
+
+def _settings(value: Any, flag: str) -> dict[str, str]:
+    """From KEY=VALUE, or from a dict, whose nested values become JSON."""
+    if isinstance(value, Mapping):
+        return {key: json.dumps(x) if isinstance(x, Mapping | list) else str(x) for key, x in value.items()}
+    for pair in _strings(value):
+        if not all(pair.partition("=")[:2]):
+            raise InputError(f'{flag} "{pair}" is no setting. Write it as KEY=VALUE, like device_id=1.')
+    return dict(pair.split("=", 1) for pair in _strings(value))
+
+
+def _command(value: Any) -> str | None:
+    """In Python it may be a path, or a list of words."""
+    if value is None or isinstance(value, str):
+        return value
+    return shlex.join(_strings(value))
 
 
 def _flag(name: str) -> str:

@@ -22,6 +22,15 @@ _EXIT_CODES = {
 
 
 @dataclass
+class Interpreter:
+    """The Python that a side ran in, where that was not layerdiff's own. Its command is kept nowhere."""
+
+    python: str
+    host: str
+    platform: str
+
+
+@dataclass
 class Side:
     """What ran on one side. `backend` is the name that selects it; `title` is for people only."""
 
@@ -30,6 +39,8 @@ class Side:
     version: str | None = None
     device: str | None = None
     precision: Precision | None = None
+    interpreter: Interpreter | None = None
+    options: dict[str, str] = field(default_factory=dict)  # of its provider, as they were passed on
 
 
 @dataclass
@@ -92,6 +103,7 @@ class Layer(Difference):
     module: str | None = None
     source: str | None = None
     tried: list[Attempt] = field(default_factory=list)
+    handed_to: str | None = None  # the provider that ran it, if not the one that was named
 
 
 @dataclass
@@ -267,6 +279,7 @@ class Reproducer:
     nodes: list[str]
     command: str
     verified: bool
+    interpreter: Interpreter | None = None  # the far one that the command is for
 
 
 @dataclass(kw_only=True)
@@ -321,6 +334,7 @@ class Report(Answer):
     unjudged: list[str] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)
+    handed_over: dict[str, list[str]] = field(default_factory=dict)
     emulated: dict[str, float] = field(default_factory=dict)
     stages: dict[str, float] = field(default_factory=dict)
     pairing: Pairing | None = None

@@ -1,5 +1,7 @@
 """Small pieces of wording that errors, findings and views share."""
 
+from __future__ import annotations
+
 import difflib
 import math
 import re

@@ -1,7 +1,9 @@
 """What one forward pass of a PyTorch module did, as plain data. The values lie in a store, under these keys."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Union
 
 from layerdiff.core.vocabulary import Word
 from layerdiff.data.store import Store
@@ -69,7 +71,7 @@ class Reassign:
     new: int
 
 
-LoopChange = Recount | Reassign
+LoopChange = Union[Recount, Reassign]
 
 
 @dataclass

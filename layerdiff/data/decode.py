@@ -21,8 +21,8 @@ import numpy as np
 
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import size
+from layerdiff.data.dtypes import dtype_named
 from layerdiff.data.files import head
-from layerdiff.data.store import dtype_named
 from layerdiff.numerics.formats import Array
 
 MAX_JSON_BYTES = 4 << 30

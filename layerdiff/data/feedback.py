@@ -1,16 +1,18 @@
 """Running samples in turn, where each may be fed from the outputs of the one before."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, Iterable, Iterator, Mapping, Tuple
 
 import numpy as np
 
+from layerdiff.data.dtypes import converted, is_foreign
 from layerdiff.data.store import Store
 
 Feed = Mapping[str, Any]
-Results = Iterable[tuple[str, Any]]
+Results = Iterable[Tuple[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Carrier:
     def feed(self, number: int, planned: Feed) -> Feed:
         if number % self._feedback.steps == 0:
             self._carried = {}
-        carried = {name: value.astype(planned[name].dtype, copy=False) for name, value in self._carried.items()}
+        carried = {name: converted(value, planned[name].dtype) for name, value in self._carried.items()}
         self._last = {**planned, **carried}
         return self._last
 
@@ -53,7 +55,8 @@ class Carrier:
             for each in (each for each, output in self._feedback.state.items() if output == name and value.size):
                 self._carried[each] = np.array(value)
             if greedy and name == greedy.logits:
-                tokens = last_position(value).argmax(-1)[:, None]
+                logits = last_position(value)
+                tokens = (converted(logits, np.float32) if is_foreign(logits.dtype) else logits).argmax(-1)[:, None]
                 self._carried[greedy.ids] = np.hstack([self._last[greedy.ids], tokens]) if greedy.appends else tokens
             yield name, value
 

@@ -13,10 +13,10 @@ import numpy as np
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import near_miss, quoted
 from layerdiff.data import decode
+from layerdiff.data.dtypes import dtype_named
 from layerdiff.data.files import existing, safe_name
 from layerdiff.data.naming import Sample, sole_input
 from layerdiff.data.spec import Spec
-from layerdiff.data.store import dtype_named
 from layerdiff.numerics.formats import Array
 
 SUFFIXES = (".bin", ".raw")

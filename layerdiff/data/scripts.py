@@ -1,5 +1,7 @@
 """The user's own Python files: running one, and saying where in it something failed."""
 
+from __future__ import annotations
+
 import contextlib
 import linecache
 import os

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import json
 import math
 import mmap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable, Dict, List
 
 import numpy as np
+
+from layerdiff.data.dtypes import dtype_named, name_of
 
 if TYPE_CHECKING:
     from layerdiff.numerics.formats import Array
@@ -21,18 +22,13 @@ if TYPE_CHECKING:
 _ALIGNMENT = 64
 _MAP_FROM = 1 << 16
 _INDEX = "index.jsonl"
-Entries = dict[str, list[Any]]  # for each tensor of a sample: its offset, type and shape
+Entries = Dict[str, List[Any]]  # for each tensor of a sample: its offset, type and shape
 Keep = Callable[[str, Any], None]
 
 
-@functools.cache
-def dtype_named(name: str) -> np.dtype[Any]:
-    try:
-        return np.dtype(name)
-    except TypeError:
-        import ml_dtypes  # half a second, which most workers can do without
-
-        return np.dtype(getattr(ml_dtypes, name, name))
+def file_names(samples: int) -> list[str]:
+    """Those of a store: its index, and then each sample's."""
+    return [_INDEX, *(f"{number}.bin" for number in range(samples))]
 
 
 def as_array(value: Any) -> Array:
@@ -95,8 +91,7 @@ class Store:
             def keep(name: str, value: Any) -> None:
                 array = as_array(value)
                 file.write(bytes(-file.tell() % _ALIGNMENT))
-                dtype = array.dtype.str if array.dtype.kind in "US" else array.dtype.name
-                entries[name] = [file.tell(), dtype, list(array.shape)]
+                entries[name] = [file.tell(), name_of(array.dtype), list(array.shape)]
                 file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
             with open(folder / f"{next(numbers)}.bin", "ab" if entries else "wb") as file:
@@ -137,6 +132,13 @@ class Store:
     @property
     def names(self) -> list[str]:
         return list(self._index[0]) if self._index else []
+
+    @property
+    def file_names(self) -> list[str]:
+        return file_names(len(self))
+
+    def entries(self, sample: int) -> Entries:
+        return self._index[sample]
 
     def shape(self, name: str, sample: int = 0) -> tuple[int, ...]:
         return tuple(self._index[sample][name][2])

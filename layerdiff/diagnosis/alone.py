@@ -23,7 +23,8 @@ Cut = tuple[list[Node], dict[str, Array], str]
 
 def wrong_alone(session: Session, side: SideEvidence, suspects: Sequence[str]) -> dict[str, bool]:
     """One build serves all. A suspect that cannot be run alone is left out."""
-    cuts, room = [], session.workspace.memory * _SHARE_OF_MEMORY
+    memory = session.workspace.memory
+    cuts, room = [], min(memory, side.setup.traits.memory or memory) * _SHARE_OF_MEMORY
     for name in suspects if side.setup.live else ():
         if (cut := _cut_out(session, side, name)) and (size := sum(x.nbytes for x in cut[1].values())) <= room:
             cuts.append(cut)
@@ -70,7 +71,8 @@ def _judged(session: Session, side: SideEvidence, name: str, result: Array) -> S
     fed = {each: session.inputs.get(each, sample) for each in stretch.sources if each in session.inputs}
     store, inputs = session.store(held | {name: result}), session.store(fed)
     alone = replace(stretch, targets=[name], store=store)
-    status = judge_sample(side.evaluator, alone, inputs, replace(side.assumed, recomputes=False), 0)[name].status
+    assumed = replace(side.assumed.at(stretch), recomputes=False)
+    status = judge_sample(side.evaluator, alone, inputs, assumed, 0)[name].status
     for each in (store, inputs):
         session.scratch.discard(each.folder)
     return status

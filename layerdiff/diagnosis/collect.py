@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from types import MappingProxyType
 
-from layerdiff.backends.capabilities import EngineBuilder
+from layerdiff.backends.capabilities import EngineBuilder, HandsOver
 from layerdiff.core.background import in_background
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import Precision, Role
@@ -25,6 +25,7 @@ from layerdiff.numerics.ops.base import FP32_UNIT
 from layerdiff.numerics.stats import Tally
 from layerdiff.session.emulation import Emulations
 from layerdiff.session.observe import Observer
+from layerdiff.session.placement import ran_on_cpu
 from layerdiff.session.room import check_disk
 from layerdiff.session.session import Session, SideSetup
 
@@ -42,12 +43,14 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
         resolution=traits.resolution,
         is_evaluator=traits.oracle_kernels,
         scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},
+        on_cpu=functools.partial(ran_on_cpu, side.source),
+        cpu_formats=side.source.formats_on_cpu(side.model) if isinstance(side.source, HandsOver) else frozenset(),
     )
     return TraceJudge(
         session.evaluator(model),
         session.inputs,
         assumed,
-        may_presume=not side.live and traits.gpu is not False,
+        may_presume=traits.unknown_formats or (not side.live and traits.gpu is not False),
         memory=session.workspace.memory // 2,  # the runtimes may still be at work
         progress=session.progress,
         activity=f"Replaying the {side.role}'s nodes",

@@ -89,6 +89,9 @@ class Evidence:
     def sides(self) -> tuple[SideEvidence, SideEvidence]:
         return self.candidate, self.reference
 
+    def side(self, role: Role) -> SideEvidence:
+        return self.candidate if role is Role.CANDIDATE else self.reference
+
     @property
     def weigher(self) -> Weigher:
         return Weigher(self.session, self.reference.seen.trace, self.candidate.seen.shipped, self.candidate.seen.trace)

@@ -112,6 +112,7 @@ class Diagnosis:
     unjudged: Sequence[str] = ()
     unverified: Sequence[str] = ()
     unobserved: Sequence[str] = ()
+    handed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)
     emulated: Mapping[str, float] = field(default_factory=dict)
     stages: Stages | None = None
     pairing: Pairing | None = None

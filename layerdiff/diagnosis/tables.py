@@ -13,6 +13,7 @@ from layerdiff.graph.origin import module_of, source_of
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import is_unquantized_float
 from layerdiff.numerics.tolerance import suggest
+from layerdiff.session.placement import handed_to
 
 _DROWNS = 10  # an own error this many times the incoming one leaves a hundredth of the squares to tell that by
 
@@ -26,6 +27,7 @@ def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
         if paired and (step := paired.capture.steps.get(paired.keys.get(name, ""))):
             row.module, row.source = step.module or row.module, step.source or row.source
         row.own_error, row.steps, row.tried = judgement.own_error, judgement.steps, list(judgement.attempts)
+        row.handed_to = handed_to(side.setup.source, side.stretches[name])
         if judgement.status is Status.SOUND and not judgement.presumed:
             row.arithmetic, row.arithmetic_detail = _arithmetic(side, name), judgement.detail
         if tally and row.own_error is not None:

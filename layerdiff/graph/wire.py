@@ -21,7 +21,7 @@ _LARGE = 8 * weights.SMALL  # bytes
 _BLOCK = 1 << 20
 
 
-def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
+def _varint(data: mmap.mmap | bytes, at: int) -> tuple[int, int]:
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count
@@ -30,7 +30,7 @@ def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
     raise DecodeError("a number does not end")
 
 
-def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def _fields(data: mmap.mmap | bytes, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """For each field: its number if it has a length, else 0; where it starts, where its content does, and its end."""
     while at < end:
         tag, content = _varint(data, at)
@@ -43,6 +43,13 @@ def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int,
             raise DecodeError("a field is cut off")
         yield tag >> 3 if tag & 7 == _LENGTH_DELIMITED else 0, at, content, stop
         at = stop
+
+
+def large_parts(data: bytes) -> list[tuple[int, int]]:
+    """The offset and size of each node or initializer of a serialized model that holds a large weight."""
+    graphs = [(content, stop) for number, _, content, stop in _fields(data, 0, len(data)) if number == _GRAPH]
+    parts = ((at, stop - at) for graph in graphs for _, at, _, stop in _fields(data, *graph))
+    return [part for part in parts if part[1] > _LARGE]
 
 
 def parse(path: Path, target: BinaryIO, location: str) -> onnx.ModelProto:

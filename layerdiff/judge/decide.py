@@ -35,6 +35,7 @@ def judge_stretch(evaluator: Evaluator, stretch: Stretch, inputs: Store, assumed
 def judge_sample(
     evaluator: Evaluator, stretch: Stretch, inputs: Store, assumed: Assumptions, sample: int
 ) -> dict[str, Judgement]:
+    assumed = assumed.at(stretch)
     with np.errstate(all="ignore"):
         try:
             replay = Replay(evaluator, stretch, inputs, sample)

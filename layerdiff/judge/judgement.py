@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from layerdiff.core.report import Attempt
@@ -70,6 +70,15 @@ class Assumptions:
     scales: Mapping[str, float] = field(default_factory=dict)  # of a calibrated INT8 engine's tensors
     # The 16-bit formats that a graph's own types give to these nodes, and to no others.
     typed: Callable[[Stretch], frozenset[Precision]] = field(default=lambda _: frozenset(), compare=False)
+    # Whether a provider left these nodes to the judge's own runtime on the CPU, and the formats that hold there too.
+    on_cpu: Callable[[Stretch], bool] = field(default=lambda _: False, compare=False)
+    cpu_formats: frozenset[Precision] = frozenset()
+
+    def at(self, stretch: Stretch) -> "Assumptions":
+        """By where it ran. A GPU's formats and algorithms excuse no node that the CPU computed."""
+        if not self.on_cpu(stretch):
+            return self
+        return replace(self, formats=self.cpu_formats, presumed=(), gpu=False, is_evaluator=True)
 
     def formats_of(self, stretch: Stretch) -> frozenset[Precision]:
         return self.formats | self.typed(stretch)

@@ -27,6 +27,8 @@ _ARGUMENTS = {
     "reference": "reference",
     "candidate_model": "candidate_model",
     "candidate_plain": "candidate_plain",
+    "provider_options": "provider_options",
+    "reference_provider_options": "reference_provider_options",
     "precision": "precision",
     "atol": "atol",
     "rtol": "rtol",

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from layerdiff.backends import registry
-from layerdiff.core.options import Options
+from layerdiff.core.options import INTERPRETERS, Options
 from layerdiff.core.requirement import Requirement
 from layerdiff.data.fingerprint import FileChange, Fingerprint
 from layerdiff.data.inputs import files_of, with_files
 
 _SIDES = ("candidate", "reference")
 _PATHS = ("model", "inputs", *_SIDES, "candidate_model", "candidate_plain", "calibration_cache", "tokenizer")
-_NOT_REPEATED = ("repro", "workaround")  # they name what the run wrote
+# The first two name what the run wrote. A command may hold a secret, and a run may come from anyone.
+_NOT_REPEATED = ("repro", "workaround", *INTERPRETERS)
 
 
 @dataclass(frozen=True)

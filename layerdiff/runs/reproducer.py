@@ -12,23 +12,30 @@ from layerdiff.diagnosis.bisect.reproducer import Failing
 from layerdiff.graph import files
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
+from layerdiff.hosts.host import Host
 from layerdiff.numerics.stats import Tally
 from layerdiff.numerics.tolerance import round_down
 from layerdiff.wording.bug_report import bug_report
 
 
 def write(
-    folder: Path, model: Model, failing: Failing, side: Side, finding: Finding | None, timeout: float | None = None
+    folder: Path,
+    model: Model,
+    failing: Failing,
+    side: Side,
+    finding: Finding | None,
+    trial: tuple[Host, float] | None = None,
 ) -> Reproducer:
-    """`model` is the region as the runtime gets it. Without a `timeout` to try it in, it is only an extract."""
+    """`model` is the region as the runtime gets it. With no host and timeout for a `trial`, it is an extract."""
     recipe = select.recipe_for(side, _expectation(model, failing, finding))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         files.save(model, folder / recipes.MODEL)
         for name, text in {**_data_files(failing), **recipe.files}.items():
             (folder / name).write_text(text, encoding="utf-8")
-        verified = timeout is not None and recipe.fails(folder, timeout)
-        reproducer = Reproducer(str(folder), [node.name for node in failing.region.nodes], recipe.command, verified)
+        verified = trial is not None and recipe.fails(folder, *trial)
+        nodes = [node.name for node in failing.region.nodes]
+        reproducer = Reproducer(str(folder), nodes, recipe.command, verified, side.interpreter)
         text = bug_report(side, reproducer, finding or failing.region.nodes[-1])
         (folder / "README.md").write_text(text, encoding="utf-8")
     except OSError as error:

@@ -65,8 +65,8 @@ class Run:
         }
         return cls(report, evidence.candidate.model, evidence.session.inputs, sides, origin)
 
-    def arguments(self) -> dict[str, Any]:
-        """The keywords that repeat the run, as long as its files are as they were."""
+    def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords that repeat the run with these on top, as long as its files are as they were."""
         if self.origin.arguments is None:
             raise InputError("That run was given objects in Python, and no files. Call `layerdiff.bisect` with them.")
         for path, change in self.origin.changes().items():
@@ -75,8 +75,14 @@ class Run:
                 f"{path} {state}, so that run cannot be continued. "
                 "Name the files: `layerdiff bisect MODEL --inputs FILE`."
             )
+        for role, side in ((Role.CANDIDATE, self.report.candidate), (Role.REFERENCE, self.report.reference)):
+            if side.interpreter and f"{role}_python" not in given:
+                raise InputError(
+                    f"That run's {role} ran in Python {side.interpreter.python} on {side.interpreter.host}. "
+                    f"A saved run starts no command, so give --{role}-python again."
+                )
         # A candidate that was chosen by default must not turn into another.
-        return {"candidate": self.report.candidate.backend, **self.origin.arguments}
+        return {"candidate": self.report.candidate.backend, **self.origin.arguments, **given}
 
     @cached_property
     def _oracle(self) -> Oracle:

@@ -17,6 +17,7 @@ from layerdiff.graph.model import Model
 from layerdiff.numerics.formats import Array
 from layerdiff.session import pairing
 from layerdiff.session.functions import in_own_type
+from layerdiff.session.placement import check_placement
 from layerdiff.session.room import batches
 from layerdiff.session.session import Loan, Session, SideSetup
 
@@ -67,6 +68,8 @@ class Observer:
                 where = self.session.stopped_at(error)
                 message = f"The {side.role} could not run {side.model.label}. {where}{error}{self._way_around()}"
                 raise RunFailure(message, error.kind, error.words) from None
+            if placement := check_placement(side.source, side.model, self._plain):
+                self.session.workspace.placements[side.source] = placement
         elif self._plain is None and isinstance(side.source, Recording):
             shipped = (store for store in self._trace.stores if side.source.is_as_shipped(side.model, store))
             self._plain = next(shipped, None)

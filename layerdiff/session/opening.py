@@ -1,12 +1,13 @@
 """From what the user gave to an open session."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from layerdiff.backends import registry, select
-from layerdiff.backends.base import Recording, Runtime, Settings, Source
+from layerdiff.backends.base import Recording, Runtime, Source
 from layerdiff.backends.capabilities import PrebuiltEngine
 from layerdiff.backends.pytorch.module import PyTorch, is_pytorch
 from layerdiff.backends.recording.files import SavedOutputs
@@ -56,7 +57,7 @@ def open_session(
 
 def _open(source: Any, samples: Any, options: Options, workspace: Workspace, converted_to: Precision | None) -> Session:
     # Workers start first, so that they import their runtimes while the model loads. Files need the model.
-    if is_pytorch(options.candidate):
+    if is_pytorch(options.candidate) and not _is_script(options.candidate):
         raise InputError("A PyTorch module can only be the reference. Give it as --reference.")
     reference = _start_reference(options, workspace)
     candidate, substitute = _start_candidate(options, workspace, converted_to)
@@ -75,7 +76,8 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
     model = model.with_fed_initializers(inputs)
     other = _candidate_model(model, inputs, options, workspace)
 
-    if candidate and substitute and not substitute.emulated and not options.precision and computes_in_fp16(other):
+    is_on_cpu = substitute is not None and not substitute.emulated and options.candidate_python is None
+    if candidate and substitute and is_on_cpu and not options.precision and computes_in_fp16(other):
         candidate.close()
         candidate, substitute = select.open_for_fp16_file(options, workspace.scratch, substitute)
         workspace.own(candidate)
@@ -108,6 +110,10 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
     return with_reference_steps(session) if feedback else session
 
 
+def _is_script(choice: Any) -> bool:
+    return isinstance(choice, str | os.PathLike) and registry.name_of_own(choice) is not None
+
+
 def _ready_for_conversion(session: Session, converted_to: Precision | None) -> tuple[Model, Model]:
     """The session's model and the candidate's. Raises InputError if the format that was asked for reaches no node."""
     model, side, precision = session.model, session.candidate, converted_to or session.options.precision
@@ -135,24 +141,30 @@ def _stand_in_choices(stand_ins: StandIns, candidate: SideSetup, options: Option
 def _start_reference(options: Options, workspace: Workspace) -> Source | None:
     """None if it is a recording."""
     choice = select.DEFAULT_REFERENCE if options.reference is None else options.reference
+    host = workspace.host_of(Role.REFERENCE)
     if registry.is_name(choice):
-        runtime = workspace.own(select.open_reference(choice, options, workspace.scratch))
+        runtime = workspace.own(select.open_reference(choice, options, workspace.scratch, host))
         workspace.offer_as_oracle(runtime)
         return runtime
-    return workspace.own(PyTorch(choice, options, workspace.scratch)) if is_pytorch(choice) else None
+    if options.reference_provider_options:
+        raise InputError("--reference-provider-option goes with a provider as --reference, such as ort:cuda.")
+    return workspace.own(PyTorch(choice, options, workspace.scratch, host)) if is_pytorch(choice) else None
 
 
 def _start_candidate(
     options: Options, workspace: Workspace, converted_to: Precision | None
 ) -> tuple[Runtime | None, select.Substitute | None]:
     """No runtime if it is a recording."""
-    if options.candidate is None:
-        runtime, substitute = select.open_default(options, workspace.scratch, converted_to)
-        return workspace.own(runtime), substitute
-    if not registry.is_name(options.candidate):
+    host = workspace.host_of(Role.CANDIDATE)
+    name = options.candidate if registry.is_name(options.candidate) else registry.name_of_own(options.candidate)
+    if name is not None:
+        return workspace.own(select.open_candidate(name, options, workspace.scratch, host, converted_to)), None
+    if options.provider_options:
+        raise InputError("--provider-option goes with a provider as --candidate, such as ort:cuda.")
+    if options.candidate is not None:
         return None, None
-    settings = Settings(options.candidate, options, workspace.scratch, options.precision, converted_to)
-    return workspace.own(select.open_runtime(settings)), None
+    runtime, substitute = select.open_default(options, workspace.scratch, host, converted_to)
+    return workspace.own(runtime), substitute
 
 
 def _names_an_engine(options: Options) -> bool:
@@ -185,8 +197,11 @@ def _misleading_names(model: Model, other: Model) -> tuple[list[str], dict[str, 
 def _open_recording(choice: Any, role: Role, model: Model, options: Options, workspace: Workspace) -> Recording:
     path = select.file_of(choice, role)
     believed = options.precision if role is Role.CANDIDATE else None
+    host = workspace.host_of(role)
     if select.is_engine(path):
-        return workspace.own(select.open_engine(path, options, workspace.scratch, believed))
+        return workspace.own(select.open_engine(path, options, workspace.scratch, host, believed))
+    if host.is_far:
+        raise InputError(f"{path} holds saved outputs, so nothing would run in --{role}-python. Leave that out.")
     workspace.progress(f"Reading {path.name}")
     return SavedOutputs(path, model, workspace.scratch, role, believed)
 

@@ -32,8 +32,9 @@ def batches(session: Session, side: SideSetup, tensors: Sequence[str]) -> list[l
     """In order, and never parting one node's results. A runtime holds all of a batch, and its weights, at once."""
     model, memory = side.model, session.workspace.memory
     for_one_side = (memory - _OVERHEAD) // 2  # the two run together
+    its_own = side.traits.memory or memory
     # On a GPU each output is also copied to the host.
-    room = max(min(for_one_side, side.traits.memory or for_one_side) // 2, _SMALLEST_BATCH, memory // 16)
+    room = max(min(for_one_side, its_own) // 2, _SMALLEST_BATCH, min(memory, its_own) // 16)
     found: list[list[str]] = [[]]
     held, previous = 0, None
     for name in tensors:

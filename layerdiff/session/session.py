@@ -14,7 +14,7 @@ import psutil
 
 from layerdiff.backends import select
 from layerdiff.backends.base import Request, Runtime, Source, Traits
-from layerdiff.backends.capabilities import Loader, Oracle
+from layerdiff.backends.capabilities import Loader, Oracle, Placement
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
@@ -32,6 +32,8 @@ from layerdiff.graph.measure import tensor_bytes
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.parts import shapes_needed
 from layerdiff.graph.quantizers import is_quantized
+from layerdiff.hosts.host import Host
+from layerdiff.hosts.opening import open_host
 from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.session.around import Run, RunAround
 from layerdiff.session.choices import Choice
@@ -72,6 +74,8 @@ class Workspace:
         self.lending = threading.Lock()
         self.padding: Sequence[Padding] | None = None
         self.probing = threading.Lock()
+        self.placements: dict[Source, Placement] = {}  # where a side's nodes ran in its unmarked model
+        self._hosts: dict[str | None, Host] = {}
         self._options, self._stack = options, stack
         self._oracle: Oracle | None = None
         self._lock = threading.Lock()
@@ -81,9 +85,16 @@ class Workspace:
         self._stack.callback(source.close)
         return source
 
+    def host_of(self, role: Role) -> Host:
+        """Two sides with one command share a link, and the weights that have crossed it."""
+        command = self._options.candidate_python if role is Role.CANDIDATE else self._options.reference_python
+        if command not in self._hosts:
+            self._hosts[command] = self._stack.enter_context(open_host(command))
+        return self._hosts[command]
+
     def offer_as_oracle(self, source: Source) -> None:
-        """A reference that can serve spares a third worker."""
-        if isinstance(source, Oracle):
+        """A reference that can serve spares a third worker. A far one may be the very version that is in doubt."""
+        if isinstance(source, Oracle) and not source.host.is_far:
             self._oracle = source
 
     @property
@@ -157,6 +168,14 @@ class Session:
 
     def with_candidate_source(self, source: Source) -> "Session":
         return dataclasses.replace(self, candidate=dataclasses.replace(self.candidate, source=source, known_plain=None))
+
+    def with_reference_as_candidate(self) -> "Session":
+        """Against the oracle, and without the options that were meant for the candidate."""
+        options = dataclasses.replace(self.options, precision=None, calibration_cache=None, workaround=None)
+        candidate = dataclasses.replace(self.reference, role=Role.CANDIDATE)
+        reference = SideSetup(Role.REFERENCE, self.workspace.oracle, self.model)
+        inputs = Store.open(self.inputs.folder)  # as another object, since what was lent holds for the old sides
+        return dataclasses.replace(self, options=options, inputs=inputs, candidate=candidate, reference=reference)
 
     def with_choice(self, choice: Choice) -> "Session":
         return dataclasses.replace(self, choices=(*self.choices, choice))

@@ -35,7 +35,9 @@ def show(screen: Screen, report: Report, everything: bool = False) -> None:
     if report.reproducer:
         files = report.reproducer
         what = "A reproducer" if files.verified else "An extract, not seen to fail on its own,"
-        screen.paragraph(f"{what} of {count(len(files.nodes), 'node')} is in {files.path}:")
+        far = files.interpreter
+        there = f". Its command is for Python {far.python} on {far.host}" if far else ""
+        screen.paragraph(f"{what} of {count(len(files.nodes), 'node')} is in {files.path}{there}:")
         screen.line(f"  {command('cd', files.path)} && {files.command}")
         screen.line()
     screen.answer(report, everything)
@@ -102,6 +104,8 @@ def _layers(screen: Screen, report: Report, everything: bool) -> None:
             else f"{dims(row.shape)} for {dims(row.reference_shape)}"
         )
         screen.paragraph(f'first outside {limit}: {row.op} "{row.node}", {detail}', "  ▶", indent=4)
+    for provider, names in report.handed_over.items() if everything else ():
+        screen.paragraph(f"left to the {provider} provider: {', '.join(names)}", " ", indent=4)
     if report.unobserved:
         screen.line(f"  {count(len(report.unobserved), 'tensor')} unobserved, and judged with what follows them", "dim")
         if everything:

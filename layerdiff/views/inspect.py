@@ -20,7 +20,7 @@ def show(screen: Screen, report: InspectReport, everything: bool) -> None:
 
 
 def _layers(screen: Screen, engine: EngineSummary, everything: bool) -> None:
-    screen.paragraph(f"{engine.engine} · {count(len(engine.layers), 'layer')}")
+    screen.paragraph(" · ".join(filter(None, [engine.engine, count(len(engine.layers), "layer"), engine.runtime])))
     screen.line()
     timed = any(layer.time_ms is not None for layer in engine.layers)
     shown = engine.layers

@@ -2,7 +2,7 @@
 
 from layerdiff.core.errors import Failure, RunFailure
 from layerdiff.core.text import count, figure, listing, quoted
-from layerdiff.diagnosis.bisect import confirm, hidden, inside, layers, passes, refusal
+from layerdiff.diagnosis.bisect import confirm, hidden, inside, layers, passes, reference, refusal
 from layerdiff.diagnosis.bisect.narrowing import Stopped
 from layerdiff.diagnosis.bisect.reproducer import NothingToReproduce
 from layerdiff.diagnosis.facts import PassCure
@@ -20,6 +20,11 @@ def advice_for(cure: PassCure) -> str:
 def _stopped(fact: Stopped) -> str:
     how = "Interrupted." if fact.budget is None else f"Stopped at --max-builds {fact.budget}."
     return f"{how} This is the best result so far."
+
+
+@say.register
+def _reference_in_turn(_: reference.ReferenceInTurn) -> str:
+    return "The reference has a fault, so the next steps run it against unoptimized ONNX Runtime."
 
 
 @say.register

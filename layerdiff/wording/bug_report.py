@@ -16,6 +16,9 @@ def bug_report(side: Side, reproducer: Reproducer, subject: Finding | Node) -> s
     status = (
         "This command was run, and it fails:" if reproducer.verified else "This command has **not** been seen to fail:"
     )
+    far = side.interpreter
+    python = far.python if far else platform.python_version()
+    system = far.platform if far else f"{platform.system()} {platform.machine()}"
     lines = [
         f"# {side.title}: a wrong result from {count(len(reproducer.nodes), 'node')}",
         "",
@@ -35,7 +38,8 @@ def bug_report(side: Side, reproducer: Reproducer, subject: Finding | Node) -> s
         "",
         f"- {side.title}",
         f"- ONNX {onnx.__version__}, Polygraphy {polygraphy.__version__}",
-        f"- Python {platform.python_version()} on {platform.system()} {platform.machine()}",
+        *(f"- Provider option `{printable(key)}={printable(value)}`" for key, value in side.options.items()),
+        f"- Python {python} on {system}",
     ]
     if isinstance(subject, Finding) and subject.level:
         lines += [

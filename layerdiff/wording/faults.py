@@ -28,6 +28,8 @@ def _wrong_result(fault: WrongResult) -> Words:
         sentences += _deviation(stretch_of(fault.stretch), fault.symptom, is_explained=fault.as_if is not None)
     else:
         sentences.append(f'{stretch_of(fault.stretch)} is wrong: "{fault.tensor}" {because(fault.symptom)}.')
+    if fault.handed_to:
+        sentences.append(f"It ran in the {fault.handed_to} provider, and not in the one that was named.")
     if fault.within and fault.within.seen:
         sentences.append(_within(fault.within))
     if isinstance(fault.as_if, AsIf):

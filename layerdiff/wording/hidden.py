@@ -1,6 +1,7 @@
 """Faults that marking hides."""
 
 from layerdiff.core.text import count, figure, quoted
+from layerdiff.core.vocabulary import Role
 from layerdiff.diagnosis.rules.hidden import HiddenFault, MarkingMovedOutputs, OnlyMarkedRun, Repeats, UnjudgedDrift
 from layerdiff.wording.phrases import because, joined
 from layerdiff.wording.say import Words, explain, say
@@ -10,6 +11,7 @@ from layerdiff.wording.say import Words, explain, say
 def _hidden(fault: HiddenFault) -> Words:
     marked = "" if fault.marked_error is None else f" ({figure(fault.marked_error)} at the output)"
     message = joined(
+        "This is the reference's fault." if fault.side is Role.REFERENCE else None,
         f"Every node is right while its tensors are returned{marked}, but the unmarked model is off by "
         f'{figure(fault.plain_error)} at "{fault.tensor}", more than its arithmetic can cause. '
         "A fusion or another optimization is at fault, and marking breaks it.",

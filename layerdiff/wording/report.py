@@ -24,6 +24,7 @@ from layerdiff.wording import (  # noqa: F401
     precision,
     quantization,
     ranges,
+    sides,
     summary,
     unjudged,
 )
@@ -98,6 +99,7 @@ def report_of(command: str, session: Session, diagnosis: Diagnosis) -> Report:
         unjudged=list(diagnosis.unjudged),
         unverified=list(diagnosis.unverified),
         unobserved=list(diagnosis.unobserved),
+        handed_over={provider: list(nodes) for provider, nodes in diagnosis.handed_over.items()},
         emulated=dict(diagnosis.emulated),
         stages={"PyTorch to ONNX": stages.export, "ONNX to the candidate": stages.runtime} if stages else {},
         pairing=diagnosis.pairing,

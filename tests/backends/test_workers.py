@@ -10,15 +10,15 @@ import pytest
 from onnx import parser
 
 from benchmarks.graphs import Builder
-from layerdiff.backends.worker import Worker
 from layerdiff.core.errors import RunFailure
+from layerdiff.hosts.worker import Worker
 from tests.support import process, saved, small
 
 ENDLESS = """<ir_version: 10, opset_import: ["": 20]> g (float[4] x) => (float[4] y) <int64 n = {1000000000000}> {
     y = Loop(n, "", x) <body = b (int64 i, bool c, float[4] s) => (bool d, float[4] r) {
         d = Identity(c) r = Cos(s) }> }"""
 CRASHING = """import os
-from layerdiff.backends.worker import announce
+from layerdiff.hosts.worker import announce
 def run(samples):
     for sample in samples:
         announce(sample)

@@ -1,27 +1,20 @@
 """`openvino`: compiling a model for the CPU, in FP32 or BF16."""
 
-import importlib.util
-from collections.abc import Mapping
-from dataclasses import dataclass
-from importlib import resources
-from pathlib import Path
-
 from layerdiff.backends.base import Request, Runtime, Settings, Traits
-from layerdiff.backends.recipes import Expectation, Recipe, run_python
-from layerdiff.backends.worker import Worker
+from layerdiff.backends.cures import reinstall
+from layerdiff.backends.recipes import Expectation, Recipe, ScriptRecipe
 from layerdiff.core.answers import Component
 from layerdiff.core.errors import Absent, InputError, Unavailable
 from layerdiff.core.report import Side
-from layerdiff.core.text import command
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
 from layerdiff.graph.model import Model
+from layerdiff.hosts.cargo import ModelBytes, Results, samples_of, weights_of
 
 _HINTS = {Precision.FP32: "f32", Precision.BF16: "bf16"}  # the values of INFERENCE_PRECISION_HINT
 _PRECISIONS = {"f32": Precision.FP32, "bf16": Precision.BF16, "f16": Precision.FP16}
 _RETURNABLE = ("float32", "float16", "bfloat16", "float64", "int32", "int64", "bool")
-_SCRIPT = "reproduce.py"
 
 
 class OpenVINO(Runtime):
@@ -31,6 +24,7 @@ class OpenVINO(Runtime):
     reference_precision = Precision.FP32
     picks_own_formats = True
     carries_state = True
+    runs_far = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -39,10 +33,10 @@ class OpenVINO(Runtime):
                 f"OpenVINO is run in fp32 or bf16, and --precision is {settings.precision}. "
                 "Give one of those, or use --candidate emulate."
             )
-        if not importlib.util.find_spec("openvino"):
-            raise Absent("OpenVINO is not installed.", "Install it with `pip install openvino`.")
+        if not self.host.has_module("openvino"):
+            raise Absent(f"OpenVINO is not installed{self.host.where}.", "Install it with `pip install openvino`.")
         self._hint = _HINTS[settings.precision] if settings.precision else None
-        self._worker = Worker("layerdiff.backends.openvino.worker", "OpenVINO", settings.options.timeout)
+        self._worker = self.host.worker("layerdiff.backends.openvino.worker", "OpenVINO", settings.options.timeout)
 
     def describe(self) -> Traits:
         facts, asked = self._worker.describe(), self.settings.precision
@@ -74,57 +68,30 @@ class OpenVINO(Runtime):
         declared = [value.name for value in model.proto.graph.output]
         self._worker.call(
             "run",
-            model=mark.marked_bytes(model, request.marks, typed=False),
-            folder=str(model.folder),
+            model=ModelBytes(mark.marked_bytes(model, request.marks, typed=False)),
+            folder=weights_of(model),
             outputs=[*declared, *mark.new_outputs(model, request.marks)],
             hint=self._hint,
-            inputs=request.inputs.folder,
-            target=target,
+            inputs=samples_of(request.inputs),
+            target=Results(target),
             feedback=request.feedback,
         )
         return Store.open(target)
+
+    def self_test(self) -> None:
+        self.run_trivial()
 
     def close(self) -> None:
         self._worker.close()
 
     @classmethod
     def recipe(cls, side: Side, expectation: Expectation) -> Recipe:
-        return ScriptRecipe(_HINTS.get(side.precision) if side.precision else None, expectation)
+        settings = [f"--precision={_HINTS[side.precision]}"] if side.precision in _HINTS else []
+        return ScriptRecipe("layerdiff.backends.openvino", settings, expectation)
 
     @classmethod
     def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
-        if not importlib.util.find_spec("openvino"):
-            return [Component(settings.name, "not installed", False, "pip install openvino")]
-        return [cls.try_out(settings, "pip install --force-reinstall openvino")]
-
-
-@dataclass(frozen=True)
-class ScriptRecipe(Recipe):
-    """Polygraphy has no runner for OpenVINO, so the reproducer gets a script that needs only that and NumPy."""
-
-    hint: str | None
-    expectation: Expectation
-
-    @property
-    def _arguments(self) -> list[str]:
-        arguments = [_SCRIPT, f"--precision={self.hint}"] if self.hint else [_SCRIPT]
-        if self.expectation.output is not None:
-            arguments += [f"--output={self.expectation.output}", f"--atol={self.expectation.atol:g}"]
-        return arguments
-
-    @property
-    def command(self) -> str:
-        return command("python", *self._arguments)
-
-    @property
-    def files(self) -> Mapping[str, str]:
-        return {_SCRIPT: resources.files(__package__).joinpath(_SCRIPT).read_text(encoding="utf-8")}
-
-    def fails(self, folder: Path, timeout: float) -> bool:
-        result = run_python(["-u", *self._arguments], folder, timeout)
-        if result is None or not result.returncode:
-            return False
-        lines = result.stdout.splitlines()
-        if self.expectation.output is not None:
-            return any(line.startswith(b"WRONG") for line in lines)
-        return b"Compiling and running" in lines and b"It ran" not in lines
+        fix = reinstall(settings.host, "openvino")
+        if not settings.host.has_module("openvino"):
+            return [Component(settings.name, "not installed", False, fix)]
+        return [cls.try_out(settings, fix)]

@@ -1,5 +1,7 @@
 """OpenVINO, inside a worker."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from layerdiff.backends.samples import run_announced
+from layerdiff.data.dtypes import dtype_named
 from layerdiff.data.feedback import Feedback
-from layerdiff.data.store import Store, dtype_named
+from layerdiff.data.store import Store
 
 # Importing OpenVINO imports its model converter, which reports each import to its makers. Neither is needed here.
 sys.modules["openvino_telemetry"] = sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
@@ -45,7 +48,7 @@ def describe() -> dict[str, Any]:
     }
 
 
-def _compile(model: bytes, folder: str, hint: str | None) -> Any:
+def _compile(model: bytes, folder: Path, hint: str | None) -> Any:
     config = {} if hint is None else {_PRECISION: hint}
     if hint == "f32":
         config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"  # or operands of quantized weights are rounded to 8 bits
@@ -87,13 +90,13 @@ def _infer(compiled: Any, request: Any, sample: Mapping[str, Any], outputs: Sequ
         request.set_tensor(port, _to_tensor(port, sample[name]))
     request.start_async()  # `infer` would also copy every output
     request.wait()
-    for index, (name, port) in enumerate(zip(outputs, compiled.outputs, strict=True)):
+    for index, (name, port) in enumerate(zip(outputs, compiled.outputs)):
         yield name, _from_tensor(port, request.get_output_tensor(index))
 
 
 def run(
     model: bytes,
-    folder: str,
+    folder: Path,
     outputs: Sequence[str],
     hint: str | None,
     inputs: Path,

@@ -1,12 +1,16 @@
-"""A class for each way to run ONNX Runtime."""
+"""What all of ONNX Runtime's providers share, and the two ways to run the CPU's."""
 
+import contextlib
+import dataclasses
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import onnx
 
-from layerdiff.backends.base import Request, Runtime, Settings, Traits
+from layerdiff.backends import registry
+from layerdiff.backends.base import Request, Runtime, Settings, Source, Traits
 from layerdiff.backends.capabilities import (
     DefaultsToTF32,
     Loader,
@@ -16,53 +20,73 @@ from layerdiff.backends.capabilities import (
     Oracle,
     SaturatingKernels,
 )
+from layerdiff.backends.ort import installation
 from layerdiff.backends.ort.passes import LEVELS, passes_in
-from layerdiff.backends.recipes import MODEL, Expectation, PolygraphyRecipe, Recipe, polygraphy_flags
-from layerdiff.backends.survey import NEEDS_A_GPU, version_of
-from layerdiff.backends.tensorrt.markable import RETURNABLE
-from layerdiff.backends.worker import Worker
+from layerdiff.backends.recipes import MODEL, Expectation, PolygraphyRecipe, Recipe, ScriptRecipe, polygraphy_flags
 from layerdiff.core.answers import Component
-from layerdiff.core.errors import RunFailure, Unavailable
+from layerdiff.core.errors import Absent, RunFailure
 from layerdiff.core.report import Side
-from layerdiff.core.text import listing
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
-from layerdiff.data.files import existing
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
 from layerdiff.graph.emulate import round_for_real
 from layerdiff.graph.float_types import narrow_formats
-from layerdiff.graph.model import Model, trivial_model
+from layerdiff.graph.model import Model
 from layerdiff.graph.retype import retype
+from layerdiff.hosts.cargo import ModelBytes, Results, samples_of, weights_of
 
+WORKER = "layerdiff.backends.ort.worker"
 _NO_SUCH_KERNEL = re.compile("not a registered function/op|No Op registered|Could not find an implementation")
-_PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-training")
+_CPU = "cpu"
+
+
+def _environment(precision: Precision | None) -> dict[str, str]:
+    return {"NVIDIA_TF32_OVERRIDE": "0"} if precision is Precision.FP32 else {}
 
 
 class OnnxRuntime(Loader, Runtime):
-    """What all providers share. A subclass names its providers, the preferred one first."""
+    """What all providers share. The name that it is opened under says which one runs."""
 
     label = "ONNX Runtime"
-    providers: ClassVar[Sequence[str]] = ("CPU",)
     level: ClassVar[str] = LEVELS[-1]
     carries_state = True
+    runs_far = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._libraries = tuple(str(existing(each, "--ops file").absolute()) for each in settings.options.op_libraries)
-        environment = {"NVIDIA_TF32_OVERRIDE": "0"} if settings.precision is Precision.FP32 else {}
-        self._worker = Worker("layerdiff.backends.ort.worker", "ONNX Runtime", settings.options.timeout, environment)
+        host = self.host
+        if host.is_far and not host.has_module("onnxruntime"):
+            raise Absent(f"ONNX Runtime is not installed{host.where}.", f"`{host.doctor}` says what is.")
+        self._provider = registry.provider_in(settings.name) or _CPU
+        self.provider_options = {**self._implied_options(), **settings.provider_options}
+        self._libraries = tuple(host.file(each, "--ops file") for each in settings.options.op_libraries)
+        self._worker = host.worker(WORKER, "ONNX Runtime", settings.options.timeout, _environment(settings.precision))
+
+    def _implied_options(self) -> dict[str, str]:
+        """The provider's options that --precision stands for."""
+        return {}
+
+    @functools.cached_property
+    def facts(self) -> dict[str, Any]:
+        return self._worker.describe(provider=self._provider, options=self.provider_options)
 
     def _side(self) -> Side:
-        facts, device = self._worker.describe(), self.providers[0]
-        if f"{device}ExecutionProvider" not in facts["providers"]:
-            raise Unavailable(
-                f"This ONNX Runtime has no {device}ExecutionProvider.", "Run `layerdiff doctor` to see what to install."
-            )
-        title = f"ONNX Runtime {facts['version']} {device}" + (", unoptimized" if self.level == LEVELS[0] else "")
-        return Side(self.settings.name, title, facts["version"], device, self.settings.precision)
+        facts, settings = self.facts, self.settings
+        words = ["ONNX Runtime", facts["version"], facts["provider"], facts["plugin"]]
+        title = " ".join(filter(None, words)) + (f" on {facts['device']}" if facts["device"] else "")
+        title += ", unoptimized" if self.level == LEVELS[0] else ""
+        device = facts["device"] or facts["provider"]
+        return Side(settings.name, title, facts["version"], device, settings.precision, options=self.provider_options)
+
+    def _is_like(self, other: Source) -> bool:
+        return isinstance(other, OnnxRuntime) and (other.label, other._provider) == (self.label, self._provider)
 
     def _sixteen_bit_formats(self) -> frozenset[Precision]:
         return frozenset(each for each in SIXTEEN_BIT if each is self.settings.precision)
+
+    def caveats(self, model: Model) -> list[str]:
+        clash = installation.clash(self.host)
+        return [f"{clash}, so the files that ran may be of either. `doctor` has the cure."] if clash else []
 
     def markable(self, model: Model) -> list[str]:
         kept = self.prepared(model).producer
@@ -74,34 +98,31 @@ class OnnxRuntime(Loader, Runtime):
             return retype(model, precision, self.settings.scratch.new("retyped"))
         return model
 
-    def _provider_options(self, provider: str) -> dict[str, str]:
-        precision = self.settings.precision
-        if provider == "CUDA" and precision is Precision.FP32:
-            return {"use_tf32": "0"}
-        if provider == "Tensorrt" and precision in SIXTEEN_BIT:
-            return {f"trt_{precision}_enable": "True"}
-        return {}
-
     def _session(self, model: Model, marks: Sequence[str], optimization: Optimization) -> dict[str, Any]:
         """The worker's arguments for a session."""
         _ = self.traits  # a missing provider is told apart from a refused model
         prepared = self.prepared(model)
         return {
-            "model": mark.marked_bytes(prepared, marks, typed=False),
-            "folder": str(prepared.folder),
-            "providers": [(f"{each}ExecutionProvider", self._provider_options(each)) for each in self.providers],
+            "model": ModelBytes(mark.marked_bytes(prepared, marks, typed=False)),
+            "folder": weights_of(prepared),
+            "provider": self._provider,
+            "provider_options": self.provider_options,
             "level": optimization.level or self.level,
             "disabled": list(optimization.disabled),
             "verbose": optimization.logged,
             "libraries": self._libraries,
         }
 
-    def _run(self, request: Request, optimization: Optimization, **switches: bool) -> Store:
-        session = self._session(request.model, request.marks, optimization)
+    def _call(self, request: Request, optimization: Optimization, **more: object) -> tuple[Store, Any]:
+        """The run's tensors, and the worker's answer."""
         target = self.settings.scratch.new("tensors")
-        session |= switches
-        self._worker.call("run", inputs=request.inputs.folder, target=target, feedback=request.feedback, **session)
-        return Store.open(target)
+        session = self._session(request.model, request.marks, optimization) | more
+        files = {"inputs": samples_of(request.inputs), "target": Results(target)}
+        answer = self._worker.call("run", feedback=request.feedback, **files, **session)
+        return Store.open(target), answer
+
+    def _run(self, request: Request, optimization: Optimization, **more: object) -> Store:
+        return self._call(request, optimization, **more)[0]
 
     def run(self, request: Request) -> Store:
         return self._run(request, Optimization())
@@ -110,16 +131,22 @@ class OnnxRuntime(Loader, Runtime):
         self._worker.call("load", **self._session(model, (), Optimization()))
 
     def self_test(self) -> None:
-        self.load(trivial_model())
+        self.run_trivial()
 
     def close(self) -> None:
         self._worker.close()
 
     @classmethod
     def recipe(cls, side: Side, expectation: Expectation) -> Recipe:
-        building, running = polygraphy_flags(expectation)
-        providers = [name.lower() for name in cls.providers]
-        return PolygraphyRecipe([["run", MODEL, "--onnxrt", "--providers", *providers, *building, *running]], {})
+        """Polygraphy lets a provider fall back to the CPU, and a far interpreter may not have it."""
+        provider = registry.provider_in(side.backend) or _CPU
+        if provider == _CPU and not side.interpreter:
+            building, running = polygraphy_flags(expectation, "--onnx-outputs")
+            return PolygraphyRecipe([["run", MODEL, "--onnxrt", "--providers", _CPU, *building, *running]], {})
+        settings = [f"--provider={provider}", *(f"--option={key}={value}" for key, value in side.options.items())]
+        settings += [f"--level={cls.level}"] if cls.level != LEVELS[-1] else []
+        environment = _environment(side.precision) if issubclass(cls, DefaultsToTF32) else {}
+        return ScriptRecipe("layerdiff.backends.ort", settings, expectation, environment)
 
     @classmethod
     def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
@@ -127,7 +154,7 @@ class OnnxRuntime(Loader, Runtime):
         return []
 
 
-class _Optimized(OnnxRuntime, Optimizer):
+class Optimized(OnnxRuntime, Optimizer):
     """A provider with the graph optimizations that it has by default."""
 
     product = "ONNX Runtime"
@@ -168,7 +195,7 @@ class _OnCpu(OnnxRuntime):
         return round_for_real(model) if Precision.BF16 in narrow_formats(model) else model
 
     def caveats(self, model: Model) -> list[str]:
-        precision, found = self.settings.precision, []
+        precision, found = self.settings.precision, super().caveats(model)
         if precision in (Precision.TF32, Precision.FP16):
             found.append(
                 f"On the CPU, ONNX Runtime computes in FP32 much of what is asked for in {precision.upper()}. "
@@ -203,7 +230,7 @@ class Plain(_OnCpu, Oracle):
         return False
 
 
-class Cpu(_OnCpu, _Optimized, SaturatingKernels):
+class Cpu(_OnCpu, Optimized, SaturatingKernels):
     """`ort`: the CPU provider as it ships."""
 
     def run_without_saturation(self, request: Request) -> Store:
@@ -211,51 +238,12 @@ class Cpu(_OnCpu, _Optimized, SaturatingKernels):
 
     @classmethod
     def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
-        found, present = [], [name for name in _PACKAGES if version_of(name)]
-        if len(present) > 1:
-            keep = "onnxruntime-gpu" if "onnxruntime-gpu" in present else present[0]
-            fix = f"pip uninstall -y {' '.join(present)} && pip install {keep}"
-            found.append(Component("packages", f"{listing(present)} clash: they install the same module", False, fix))
-        return [*found, cls.try_out(settings, "pip install --force-reinstall onnxruntime-gpu")]
-
-
-class _OnGpu(_Optimized, DefaultsToTF32):
-    """A provider for NVIDIA's GPUs. It uses TF32 unless it is told not to."""
-
-    reference_precision = Precision.FP32
-    honours_types = True
-    install: ClassVar[str]
-
-    def describe(self) -> Traits:
-        formats = self._sixteen_bit_formats()
-        if self.settings.precision is not Precision.FP32:
-            formats |= {Precision.TF32}
-        return Traits(self._side(), formats, gpu=True, oracle_can_resume=True)
-
-    @property
-    def tf32_switch(self) -> str:
-        return "NVIDIA_TF32_OVERRIDE=0"
-
-    @classmethod
-    def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
-        return [cls.try_out(settings, cls.install) if has_gpu else Component(settings.name, NEEDS_A_GPU, False)]
-
-
-class Cuda(_OnGpu):
-    """`ort:cuda`."""
-
-    providers = ("CUDA", "CPU")
-    install = 'pip uninstall -y onnxruntime; pip install "onnxruntime-gpu[cuda,cudnn]"'
-
-
-class TensorRTProvider(_OnGpu):
-    """`ort:tensorrt`. FP16 and BF16 are options of this provider, so the graph keeps its types."""
-
-    providers = ("Tensorrt", "CUDA", "CPU")
-    install = "pip install onnxruntime-gpu tensorrt, and put TensorRT's libraries on the loader's path"
-
-    def markable(self, model: Model) -> list[str]:
-        return mark.markable_in_compiler(model, RETURNABLE)
-
-    def prepare(self, model: Model) -> Model:
-        return model if self.settings.precision in SIXTEEN_BIT else super().prepare(model)
+        host = settings.host
+        packages = installation.examine_packages(host, has_gpu)
+        itself = cls.try_out(settings, None if packages else installation.cure(host, has_gpu))
+        if not itself.ok:
+            return [*packages, itself]
+        with contextlib.closing(host.worker(WORKER, cls.product, settings.options.timeout)) as worker:
+            names = [name for each in worker.call("providers") if (name := f"ort:{each}") not in registry.names()]
+        others = (registry.load(name).examine(dataclasses.replace(settings, name=name), has_gpu) for name in names)
+        return [*packages, itself, *(component for each in others for component in each)]

@@ -1,9 +1,12 @@
 """ONNX Runtime, inside a worker."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import functools
-import re
+import json
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,16 +16,21 @@ import numpy as np
 import onnxruntime as ort
 from polygraphy.backend.onnxrt import OnnxrtRunner
 
+from layerdiff.backends import cuda
+from layerdiff.backends.ort import runner
 from layerdiff.backends.samples import run_announced
 from layerdiff.core.errors import InputError, Unavailable
+from layerdiff.core.text import listing, near_miss
+from layerdiff.data.dtypes import dtype_named
 from layerdiff.data.feedback import Feed, Feedback
-from layerdiff.data.store import Store, dtype_named
+from layerdiff.data.store import Store
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
 
-Providers = Sequence[tuple[str, dict[str, str]]]
-_CPU: Providers = (("CPUExecutionProvider", {}),)
-_FLOATS = {"tensor(float16)": np.float16, "tensor(float)": np.float32}
+# Before this version, the weights of a model that comes as bytes are looked for in the working folder. It takes an
+# unknown setting without a word, so this cannot be found out by trying.
+_IGNORES_WEIGHT_FOLDER = tuple(map(int, ort.__version__.split(".")[:2])) < (1, 23)
+_KERNEL = "_kernel_time"  # ends the name of a node's event in a profile
 # The types that NumPy lacks: ONNX Runtime's name, then ours, ONNX's number and the bits of one element.
 _EXOTIC = {
     "tensor(bfloat16)": ("bfloat16", 16, 16),
@@ -39,13 +47,39 @@ _EXOTIC = {
 }
 
 
-def describe() -> dict[str, Any]:
-    return {"version": ort.__version__, "providers": ort.get_available_providers()}
+def providers() -> list[str]:
+    """The names that `ort:NAME` may have here, but for the CPU's. Azure's runs no node itself."""
+    built_in = [runner.short(each).lower() for each in ort.get_available_providers()]
+    return [name for name in dict.fromkeys([*built_in, *runner.plugin_packages()]) if name not in ("cpu", "azure")]
 
 
-def _register(options: Any, library: str) -> None:
+def describe(provider: str, options: Mapping[str, str]) -> dict[str, Any]:
     try:
-        options.register_custom_ops_library(library)
+        name, device = runner.find(provider, options)
+        if runner.short(name) != "CPU":
+            runner.check_start(provider, options)
+    except runner.CannotStart as error:
+        others, advice = providers(), "Run `layerdiff doctor` to see what is missing."
+        if provider not in others:
+            advice = f"It has {listing(['cpu', *others], 8)}.{near_miss(provider, [*others, 'plain'])} {advice}"
+        raise Unavailable(str(error), advice) from None
+    gpu = cuda.describe() if runner.short(name) in ("CUDA", "Tensorrt") else None
+    return {
+        "version": ort.__version__,
+        "provider": runner.short(name),
+        "plugin": device and device.ep_metadata.get("version"),
+        "device": gpu["name"] if gpu else device and _name_of(device.device),
+        "memory": gpu and gpu["memory"],
+    }
+
+
+def _name_of(hardware: Any) -> str:
+    return hardware.metadata.get("Description") or f"{hardware.vendor} {hardware.type.name}".strip()
+
+
+def _register(options: Any, library: Path) -> None:
+    try:
+        options.register_custom_ops_library(str(library))
     except Exception as error:
         words = str(error).rpartition("with error: ")[2].strip()[:300]
         raise InputError(
@@ -56,14 +90,16 @@ def _register(options: Any, library: str) -> None:
 
 def _session(
     model: bytes,
-    folder: str = "",
+    folder: Path | None = None,
     level: str = "ORT_DISABLE_ALL",
     disabled: Sequence[str] = (),
-    providers: Providers = _CPU,
+    provider: str = "cpu",
+    provider_options: Mapping[str, str] | None = None,
+    profile: Path | None = None,
     verbose: bool = False,
     exact_integers: bool = False,
     repeated: bool = False,
-    libraries: Sequence[str] = (),
+    libraries: Sequence[Path] = (),
 ) -> Any:
     options = ort.SessionOptions()
     for library in libraries:
@@ -76,27 +112,24 @@ def _session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if exact_integers:
         options.add_session_config_entry("session.x64quantprecision", "1")
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
     if folder:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-    wanted = providers[0][0]
-    if wanted != _CPU[0][0]:
-        with contextlib.suppress(Exception):  # finds CUDA in NVIDIA's wheels; the check below covers any failure
-            ort.preload_dlls()
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    with _inside(folder if _IGNORES_WEIGHT_FOLDER else None):
+        return runner.open_session(model, options, provider, provider_options or {}, disabled)
+
+
+@contextlib.contextmanager
+def _inside(folder: Path | None) -> Iterator[None]:
+    home = os.getcwd() if folder else None
     try:
-        session = ort.InferenceSession(
-            model, options, list(providers), disabled_optimizers=set(disabled), enable_fallback=0
-        )
-    except Exception as error:
-        if wanted != _CPU[0][0] and (cause := re.search(r"(CUDA failure|Failed to load|Please install).*", str(error))):
-            raise Unavailable(f"{wanted} cannot start:", "Run `layerdiff doctor`.", cause[0][:300]) from None
-        raise
-    if session.get_providers()[0] != wanted:
-        raise Unavailable(
-            f"ONNX Runtime could not start {wanted} and fell back to {session.get_providers()[0]}, whose numbers "
-            "would say nothing about it.",
-            "Run `layerdiff doctor` to see what is missing, or use --candidate ort.",
-        )
-    return session
+        if folder:
+            os.chdir(folder)
+        yield
+    finally:
+        if home:
+            os.chdir(home)
 
 
 def _to_value(array: Any, kind: str) -> Any:
@@ -129,13 +162,13 @@ def _infer(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
     outputs = session.get_outputs()
     if any(kind in _EXOTIC for kind in (*kinds.values(), *(node.type for node in outputs))):
         values = session.run_with_ort_values(None, {name: _to_value(x, kinds[name]) for name, x in feeds.items()})
-        results = {node.name: _from_value(value, node.type) for node, value in zip(outputs, values, strict=True)}
+        results = {node.name: _from_value(value, node.type) for node, value in zip(outputs, values)}
         # An input that is also an output comes back as a view of memory that nothing would keep alive.
         return {name: feeds.get(name, value) for name, value in results.items()}
     if any(isinstance(value, list) for value in feeds.values()):  # Polygraphy's runner takes no sequences
-        return dict(zip((node.name for node in outputs), session.run(None, feeds), strict=True))
-    with OnnxrtRunner(session) as runner:
-        return runner.infer(feeds, check_inputs=False)
+        return dict(zip((node.name for node in outputs), session.run(None, feeds)))
+    with OnnxrtRunner(session) as active:
+        return active.infer(feeds, check_inputs=False)
 
 
 _kept: list[tuple[Mapping[str, Any], Any]] = []  # the last session with its settings, if it was to be repeated
@@ -151,18 +184,30 @@ def _new_or_kept(settings: Mapping[str, Any]) -> Any:
     return session
 
 
-def run(inputs: Path, target: Path, feedback: Feedback | None, **settings: Any) -> None:
+def _kernels(session: Any) -> list[tuple[str, str, str]]:
+    """Ends the profile. Each kernel that has run, with its operator and its provider."""
+    path = Path(session.end_profiling())
+    events = json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False)
+    path.unlink()
+    ran = [each for each in events if each["cat"] == "Node" and each["name"].endswith(_KERNEL)]
+    found = ((each["name"][: -len(_KERNEL)], each["args"]["op_name"], each["args"]["provider"]) for each in ran)
+    return [(name, op, runner.short(provider)) for name, op, provider in dict.fromkeys(found)]
+
+
+def run(inputs: Path, target: Path, feedback: Feedback | None, **settings: Any) -> list[tuple[str, str, str]]:
+    """With a `profile`, it returns the kernels of the first sample."""
     session = _new_or_kept(settings)
-    # A candidate's model that was converted with its inputs takes them in its own float type.
-    floats = {node.name: _FLOATS[node.type] for node in session.get_inputs() if node.type in _FLOATS}
+    profiles: list[list[tuple[str, str, str]]] = []
 
     def results(feed: Feed) -> Iterator[tuple[str, Any]]:
-        retyped = {name: feed[name].astype(kind, copy=False) for name, kind in floats.items() if name in feed}
-        outputs = _infer(session, {**feed, **retyped})
+        outputs = _infer(session, runner.in_input_types(session, feed))
+        if settings.get("profile") and not profiles:
+            profiles.append(_kernels(session))
         while outputs:
             yield outputs.popitem()
 
     run_announced(results, Store.open(inputs), target, feedback)
+    return profiles[0] if profiles else []
 
 
 def load(**settings: Any) -> None:
@@ -172,5 +217,5 @@ def load(**settings: Any) -> None:
 _small_session = functools.lru_cache(maxsize=16)(_session)
 
 
-def evaluate(model: bytes, feeds: Mapping[str, Any], libraries: tuple[str, ...] = ()) -> dict[str, Any]:
+def evaluate(model: bytes, feeds: Mapping[str, Any], libraries: tuple[Path, ...] = ()) -> dict[str, Any]:
     return dict(_infer(_small_session(model, libraries=libraries), feeds))

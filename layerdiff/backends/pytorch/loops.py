@@ -1,5 +1,7 @@
 """Following the user's Python loops through one forward pass, and giving some of them another count."""
 
+from __future__ import annotations
+
 import builtins
 import contextlib
 import dis
@@ -31,7 +33,9 @@ def _spans(code: CodeType) -> list[_Span]:
     }
 
     def header(start: int, end: int) -> int:  # a `while` has its test at the end
-        return min(line for low, high, line in code.co_lines() if line and high > start and low <= end)
+        starts = [(offset, line) for offset, line in dis.findlinestarts(code) if offset <= end]
+        first = max(offset for offset, _ in starts if offset <= start)
+        return min(line for offset, line in starts if line and offset >= first)
 
     return [_Span(start, end, f"{code.co_filename}:{header(start, end)}") for start, end in sorted(ends.items())]
 

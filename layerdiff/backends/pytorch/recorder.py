@@ -1,12 +1,14 @@
 """Watching one forward pass, operator by operator. Results are copied at once, before any in-place change."""
 
+from __future__ import annotations
+
 import math
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,7 +18,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import listing
 from layerdiff.data.capture import Capture, Instability, Step
-from layerdiff.numerics.formats import Array
+
+if TYPE_CHECKING:
+    from layerdiff.numerics.formats import Array
 
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<")  # source files
 _COPYING = {"clone", "detach", "alias", "view", "_unsafe_view", "expand", "_to_copy", "slice", "permute", "lift_fresh"}
@@ -52,7 +56,8 @@ class Recorder(TorchDispatchMode):
         # For each tensor in flight: the steps and the weights that it stands for.
         self.origins = WeakIdKeyDictionary({tensor: ([], [name]) for name, tensor in weights.items()})
         self.varying = WeakIdKeyDictionary(dict.fromkeys(feeds.values(), True))
-        self.stack, self.counts = [""], Counter[tuple[str, str]]()
+        self.stack = [""]
+        self.counts: Counter[tuple[str, str]] = Counter()
         self.sums: dict[str, float] = {}
         self.line: Callable[[], str | None] = _line
         self.decided_at: str | None = None
@@ -61,7 +66,7 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
         op = function.overloadpacket.__name__
-        named = dict(zip((each.name for each in function._schema.arguments), args, strict=False)) | (kwargs or {})
+        named = {**dict(zip((each.name for each in function._schema.arguments), args)), **(kwargs or {})}
         read = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         written = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         varying = any(tensor in self.varying for tensor in read)
@@ -131,7 +136,8 @@ class Recorder(TorchDispatchMode):
 
     def interpret(self) -> Any:
         """An exported graph has no modules left, but its nodes remember them."""
-        recorder, last = self, dict[str, tuple[str, Any]]()
+        recorder = self
+        last: dict[str, tuple[str, Any]] = {}
 
         class Interpreter(torch.fx.Interpreter):
             def run_node(self, node: Any) -> Any:
@@ -152,7 +158,7 @@ class Recorder(TorchDispatchMode):
                 f"The exported program takes {listing(wanted)}, but the model takes {listing(self.feeds)}. "
                 "Export both from the same module."
             )
-        feeds = self.feeds if set(wanted) == set(self.feeds) else dict(zip(wanted, self.feeds.values(), strict=True))
+        feeds = self.feeds if set(wanted) == set(self.feeds) else dict(zip(wanted, self.feeds.values()))
         with self:
             arguments = (feeds.get(node.name, node.meta.get("val")) for node in slots)
             result = Interpreter(self.module).run(*arguments, enable_io_processing=False)
@@ -181,7 +187,7 @@ class Recorder(TorchDispatchMode):
             if step.unstable is None and (step.module in owners or not changed.isdisjoint(step.weights)):
                 step.unstable = Instability.TRAINING if step.module in self.capture.training else Instability.STATE
 
-    def mark_unrepeatable(self, again: "Recorder") -> None:
+    def mark_unrepeatable(self, again: Recorder) -> None:
         """Mark the steps that came out otherwise in a second pass, though their operands did not."""
         differing: set[str] = set()
         for key, step in self.capture.steps.items():

@@ -1,5 +1,7 @@
 """Loading a PyTorch module and running it on samples. The module is left as it was found."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import importlib.util
@@ -27,20 +29,20 @@ from layerdiff.data.store import Keep, Store
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, str(Path(__file__).parents[2]) + os.sep, "<frozen")
 
 
-@functools.cache
-def _from_file(file: str, function: str) -> Any:
+@functools.lru_cache(maxsize=None)
+def _from_file(file: Path, function: str) -> Any:
     if not function:
         if not zipfile.is_zipfile(file):
             raise InputError(f"{file} is cut off or is no exported program. Write it with torch.export.save.")
         try:
-            return torch.export.load(file)
+            return torch.export.load(str(file))
         except Exception as error:
             raise InputError(
                 f"{file} does not load in PyTorch {torch.__version__} ({str(error)[:200]}). "
                 "Write it with torch.export.save, in this version."
             ) from None
-    sys.path.insert(0, str(Path(file).parent))
-    spec = importlib.util.spec_from_file_location(f"_reference_{Path(file).stem}", file)
+    sys.path.insert(0, str(file.parent))
+    spec = importlib.util.spec_from_file_location(f"_reference_{file.stem}", file)
     assert spec and spec.loader
     code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
@@ -54,7 +56,7 @@ def _from_file(file: str, function: str) -> Any:
         raise
     except (Exception, SystemExit) as error:
         raise InputError(f"{file}:{function} raised {type(error).__name__}: {error}. Fix it there.") from None
-    if not isinstance(found, torch.nn.Module | torch.export.ExportedProgram):
+    if not isinstance(found, (torch.nn.Module, torch.export.ExportedProgram)):
         raise InputError(f"{file}:{function} returned a {type(found).__name__}. Return the torch.nn.Module.")
     return found
 
@@ -66,7 +68,7 @@ def _module(source: Any) -> tuple[Any, bool]:
 
 
 def _tensors(module: Any) -> dict[str, Any]:
-    return dict(module.named_parameters()) | dict(module.named_buffers())
+    return dict([*module.named_parameters(), *module.named_buffers()])
 
 
 def _device(module: Any) -> Any:
@@ -206,12 +208,9 @@ def watch_loops(source: Any, inputs: Path, target: Path, change: LoopChange | No
     """The module may well refuse the experiment. Its words are then returned, and the worker lives on."""
     module, exported = _module(source)
     device, tracer = _device(module), LoopTracer(_LIBRARIES, change if isinstance(change, Recount) else None)
-    with (
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
-        Store.writer(target) as next_sample,
-        next_sample() as keep,
-        _reassigned(module, change) if isinstance(change, Reassign) else contextlib.nullcontext(),
-    ):
+    own_noise = torch.random.fork_rng([device] if device.type == "cuda" else [])
+    changed = _reassigned(module, change) if isinstance(change, Reassign) else contextlib.nullcontext()
+    with own_noise, Store.writer(target) as next_sample, next_sample() as keep, changed:
         try:
             recorder = _forward(module, exported, Store.open(inputs).sample(0), _keeping(keep, every_value), tracer)
         except Exception as error:

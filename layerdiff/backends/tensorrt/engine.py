@@ -16,15 +16,16 @@ from layerdiff.data.feedback import Feedback
 from layerdiff.data.store import Store
 from layerdiff.graph.mark import markable_in_compiler
 from layerdiff.graph.model import Model
+from layerdiff.hosts.cargo import Results, one_file, samples_of
 
 
 class Engine(PrebuiltEngine):
     """It gives its outputs, and the debug tensors that it was built with."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        self._path, self._settings = path, settings
+        self._path, self._settings, self.host = path, settings, settings.host
         # An engine only runs under the TF32 override that it was built with, so none is set.
-        self._library = Library(settings.options, tf32=True)
+        self._library = Library(settings, tf32=True)
 
     def describe(self) -> Traits:
         library, believed = self._library, self._settings.precision
@@ -45,9 +46,8 @@ class Engine(PrebuiltEngine):
     def tensors_in_steps(self, model: Model, inputs: Store, feedback: Feedback | None) -> Store:
         scratch = self._settings.scratch
         target = scratch.new("tensors")
-        facts = self._measure(
-            "run", inputs=inputs.folder, target=target, feedback=feedback, describe=True, timed=False, profiled=False
-        )
+        files = {"inputs": samples_of(inputs), "target": Results(target)}
+        facts = self._measure("run", feedback=feedback, describe=True, timed=False, profiled=False, **files)
         by_hand = {*model.outputs, *model.producer}  # debug tensors that were marked by hand keep their ONNX names
         return under_onnx_names(model, Store.open(target), facts.layers, by_hand, scratch.new("tensors"))
 
@@ -62,14 +62,14 @@ class Engine(PrebuiltEngine):
 
     def _measure(self, function: str, **arguments: Any) -> EngineFacts:
         try:
-            return self._library.measure(function, engine=str(self._path.resolve()), **arguments)
+            return self._library.measure(function, engine=one_file(self._path.resolve()), **arguments)
         except RunFailure as error:
             if "deserialize" not in error.words:
                 raise
             raise BackendError(
                 f"{self._path} does not load in {self._library.title}. An engine runs only in the version, "
                 "and on the kind of GPU, that built it, with its plugins (--plugins). Rebuild it here, or run it "
-                f"where it was built: `layerdiff mark` prints how. TensorRT said:\n{error.words}"
+                f"where it was built, with --candidate-python. TensorRT said:\n{error.words}"
             ) from None
 
     def close(self) -> None:

@@ -1,17 +1,14 @@
 """The installed TensorRT in its worker, for building engines and for loading them alike."""
 
-import importlib.util
 import json
-import os
 from functools import cached_property
 from typing import Any
 
+from layerdiff.backends.base import Settings
 from layerdiff.backends.capabilities import EngineFacts
-from layerdiff.backends.worker import Worker
 from layerdiff.core.errors import Absent
-from layerdiff.core.options import Options
-from layerdiff.data.files import existing
 from layerdiff.data.layers import read_layers
+from layerdiff.hosts.host import Host
 
 RTX_SWITCH = "POLYGRAPHY_USE_TENSORRT_RTX"
 RTX_TITLE = "TensorRT-RTX"
@@ -19,29 +16,29 @@ _CLASSIC_FIRST = ("tensorrt", "tensorrt_rtx")
 _RTX_FIRST = ("tensorrt_rtx", "tensorrt")
 
 
-def installed() -> str | None:
+def installed(host: Host) -> str | None:
     """The module to use: the classic one, unless Polygraphy's switch asks for RTX."""
-    order = _CLASSIC_FIRST if os.environ.get(RTX_SWITCH, "0") == "0" else _RTX_FIRST
-    return next((name for name in order if importlib.util.find_spec(name)), None)
+    order = _CLASSIC_FIRST if host.ask("variable", RTX_SWITCH) in (None, "0") else _RTX_FIRST
+    return next((name for name in order if host.has_module(name)), None)
 
 
 class Library:
     """Raises `Absent` at once if none is installed. A missing GPU shows only when `gpu` is asked for."""
 
-    def __init__(self, options: Options, *, tf32: bool) -> None:
-        module = installed()
+    def __init__(self, settings: Settings, *, tf32: bool) -> None:
+        self._host, options = settings.host, settings.options
+        module = installed(self._host)
         if module is None:
             raise Absent(
-                "TensorRT is not installed.",
-                "Install it with `pip install tensorrt`, or `pip install tensorrt-rtx`. "
-                "Without a GPU, use --candidate emulate.",
+                f"TensorRT is not installed{self._host.where}.",
+                f"`{self._host.doctor}` says how to get it. Without a GPU, use --candidate emulate.",
             )
-        self.plugins = [str(existing(plugin, "plugin library").resolve()) for plugin in options.plugins]
+        self.plugins = tuple(self._host.file(plugin, "plugin library") for plugin in options.plugins)
         self._rtx = module == "tensorrt_rtx"
         environment = {RTX_SWITCH: "1" if self._rtx else "0"}
         if not tf32:
             environment["NVIDIA_TF32_OVERRIDE"] = "0"  # RTX ignores the builder flag
-        self.worker = Worker("layerdiff.backends.tensorrt.worker", "TensorRT", options.timeout, environment)
+        self.worker = self._host.worker("layerdiff.backends.tensorrt.worker", "TensorRT", options.timeout, environment)
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -54,8 +51,8 @@ class Library:
     def gpu(self) -> dict[str, Any]:
         if self.facts["gpu"] is None:
             raise Absent(
-                "TensorRT is installed, but there is no NVIDIA GPU or driver.",
-                "Run `layerdiff doctor`, or use --candidate emulate.",
+                f"TensorRT is installed{self._host.where}, but there is no NVIDIA GPU or driver.",
+                f"Run `{self._host.doctor}`, or use --candidate emulate.",
             )
         return self.facts["gpu"]
 
@@ -70,4 +67,4 @@ class Library:
         layers = []
         if answer["layers"] is not None:
             layers = read_layers(json.loads(answer["layers"] or "{}", strict=False), "The engine's description")
-        return EngineFacts(capability, layers, answer["latency"], answer["times"] or {})
+        return EngineFacts(capability, layers, answer["latency"], answer["times"] or {}, self._host.titled(self.title))

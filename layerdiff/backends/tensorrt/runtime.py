@@ -6,16 +6,16 @@ from pathlib import Path
 from layerdiff.backends.base import Request, Settings, Traits
 from layerdiff.backends.capabilities import DefaultsToTF32, EngineBuilder, EngineRun, Loader, Measures, PrebuiltEngine
 from layerdiff.backends.recipes import MODEL, Expectation, Recipe, polygraphy_flags
-from layerdiff.backends.survey import NEEDS_A_GPU, version_of
+from layerdiff.backends.survey import NEEDS_A_GPU
+from layerdiff.backends.tensorrt import installation
 from layerdiff.backends.tensorrt.commands import polygraphy_recipe
 from layerdiff.backends.tensorrt.engine import Engine
 from layerdiff.backends.tensorrt.library import RTX_TITLE, Library, installed
 from layerdiff.backends.tensorrt.markable import RETURNABLE
 from layerdiff.backends.tensorrt.unfused import under_onnx_names
 from layerdiff.core.answers import Component
-from layerdiff.core.errors import BackendError
+from layerdiff.core.errors import BackendError, Unavailable
 from layerdiff.core.report import Side
-from layerdiff.core.text import listing
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 from layerdiff.data.files import head
 from layerdiff.data.store import Store
@@ -23,6 +23,7 @@ from layerdiff.graph import mark
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
 from layerdiff.graph.retype import retype
+from layerdiff.hosts.cargo import ModelBytes, Results, Spare, samples_of, weights_of
 
 
 class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
@@ -32,11 +33,12 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
     reference_precision = Precision.FP32
     honours_types = True
     carries_state = True
+    runs_far = True
     quantizes_symmetrically = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._library = Library(settings.options, tf32=settings.precision is not Precision.FP32)
+        self._library = Library(settings, tf32=settings.precision is not Precision.FP32)
 
     def describe(self) -> Traits:
         library, precision = self._library, self.settings.precision
@@ -78,22 +80,23 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
         model, target = self.prepared(request.model), scratch.new("tensors")
         has_flag = precision in (Precision.FP32, *self._library.facts["flags"])
         shapes = {"min": options.min_shapes, "opt": options.opt_shapes, "max": options.max_shapes}
+        marks = [name for name in request.marks if name in model.producer]
         facts = self._library.measure(
             "run",
-            inputs=request.inputs.folder,
-            target=target,
+            inputs=samples_of(request.inputs),
+            target=Results(target),
             feedback=request.feedback,
             describe=measures.layers,
             timed=measures.latency,
             profiled=measures.layer_times,
-            model=mark.marked_bytes(model, [name for name in request.marks if name in model.producer], typed=True),
-            folder=str(model.folder),
+            model=ModelBytes(mark.marked_bytes(model, marks, typed=True)),
+            folder=weights_of(model),
             precision=precision if has_flag else None,
             narrow=sorted(narrow_formats(model)),
             quantized=any(node.op == "DequantizeLinear" for node in model.nodes),
             shapes={bound: {} for bound in shapes} if request.is_part else shapes,
             workspace=options.workspace,
-            cache=None if request.fresh else str(scratch.path / "timing.cache"),
+            cache=None if request.fresh else Spare(scratch.path / "timing.cache"),
             debug=unfused,
         )
         return EngineRun(Store.open(target), facts)
@@ -115,11 +118,14 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
 
     @property
     def loader_title(self) -> str:
-        return f"TensorRT {self._library.version}'s parser"
+        return self.host.titled(f"TensorRT {self._library.version}'s parser")
 
     def load(self, model: Model) -> None:
         """Parse only, which needs no GPU in TensorRT-RTX."""
-        self._library.worker.call("parse", model=model.proto.SerializeToString(), folder=str(model.folder))
+        self._library.worker.call("parse", model=ModelBytes(model.proto.SerializeToString()), folder=weights_of(model))
+
+    def self_test(self) -> None:
+        self.run_trivial()
 
     def close(self) -> None:
         self._library.worker.close()
@@ -136,25 +142,26 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
 
     @classmethod
     def recipe(cls, side: Side, expectation: Expectation) -> Recipe:
-        building, running = polygraphy_flags(expectation)
+        building, running = polygraphy_flags(expectation, "--trt-outputs")  # which needs no `onnx` there
         rtx = RTX_TITLE in side.title
         return polygraphy_recipe(MODEL, side.precision, building, running, rtx=rtx, typed=expectation.typed)
 
     @classmethod
     def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
-        found, classic = [], [name for name in ("tensorrt-cu11", "tensorrt-cu12", "tensorrt-cu13") if version_of(name)]
-        if len(classic) > 1:
-            fix = f"pip uninstall -y {' '.join(classic)} && pip install tensorrt"
-            found.append(Component("packages", f"{listing(classic)} clash", False, fix))
-        return [*found, cls._examine_installation(settings, has_gpu)]
+        return [*installation.examine_packages(settings.host), *cls._examine_installation(settings, has_gpu)]
 
     @classmethod
-    def _examine_installation(cls, settings: Settings, has_gpu: bool) -> Component:
-        module = installed()
-        if module is None:
-            state = "not installed" if has_gpu else f"not installed, and {NEEDS_A_GPU}"
-            return Component(settings.name, state, False, "pip install tensorrt    # or tensorrt-rtx")
-        if not has_gpu:  # then only a failed import is worth a fix, and `try_out` reports that
-            with contextlib.closing(cls(settings)) as runtime, contextlib.suppress(BackendError):
-                return Component(settings.name, f"{runtime._library.version} is installed, but {NEEDS_A_GPU}", False)
-        return cls.try_out(settings, f"pip install --force-reinstall {module.replace('_', '-')}")
+    def _examine_installation(cls, settings: Settings, has_gpu: bool) -> list[Component]:
+        host, facts = settings.host, None
+        if (module := installed(host)) is None:
+            state, fix = installation.when_missing(host)
+            return [Component(settings.name, state if has_gpu else f"{state}, and {NEEDS_A_GPU}", False, fix)]
+        with contextlib.closing(cls(settings)) as runtime, contextlib.suppress(Unavailable):
+            facts = runtime._library.facts
+        if facts and not facts["gpu"]:
+            return [Component(settings.name, f"{facts['version']} is installed, but {NEEDS_A_GPU}", False)]
+        cudart = installation.examine_cuda_runtime(host, facts["gpu"]["cuda"], facts["cudart"]) if facts else []
+        # One that imports and then cannot build is seldom cured by installing it again.
+        fix_import = None if facts else installation.when_broken(host, rtx=module == "tensorrt_rtx")
+        itself = cls.try_out(settings, fix_import)
+        return [itself, *(each for each in cudart if each.ok or not itself.ok)]

@@ -1,5 +1,7 @@
 """TensorRT, inside a worker. Every difference between its versions is here, found by feature and not by number."""
 
+from __future__ import annotations
+
 import glob
 import statistics
 import sys
@@ -7,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from polygraphy import config as polygraphy_config
@@ -19,13 +21,17 @@ from layerdiff.backends import cuda
 from layerdiff.backends.samples import run_announced
 from layerdiff.backends.tensorrt.corners import corners
 from layerdiff.core.errors import InputError
-from layerdiff.core.options import Shapes
 from layerdiff.core.text import dims, near_miss
+from layerdiff.data.dtypes import converted, dtype_named, is_foreign
 from layerdiff.data.feedback import Feedback
-from layerdiff.data.store import Store, dtype_named
+from layerdiff.data.store import Store
+
+if TYPE_CHECKING:
+    from layerdiff.core.options import Shapes
 
 sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports it, for seconds, to test each array
 G_LOGGER.module_severity = G_LOGGER.ERROR
+cuda.expose_runtime()
 
 RTX = bool(polygraphy_config.USE_TENSORRT_RTX)
 trt: Any = __import__("tensorrt_rtx" if RTX else "tensorrt")
@@ -42,6 +48,7 @@ def describe() -> dict[str, Any]:
         "version": trt.__version__,
         "rtx": RTX,
         "gpu": cuda.describe(),
+        "cudart": cuda.find_runtime() if sys.platform == "linux" else "",
         "flags": [name.lower() for name in ("FP16", "BF16") if _has_flag(name)],
         "debug_tensors": hasattr(trt.INetworkDefinition, "mark_unfused_tensors_as_debug_tensors"),
     }
@@ -51,8 +58,8 @@ def _can_type_strongly() -> bool:
     return hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
 
 
-def _parse(model: bytes, folder: str, typed: bool, debug: bool, plugins: Sequence[str]) -> tuple[Any, Any, Any]:
-    loaders.load_plugins(list(plugins))
+def _parse(model: bytes, folder: Path, typed: bool, debug: bool, plugins: Sequence[Path]) -> tuple[Any, Any, Any]:
+    loaders.load_plugins(list(map(str, plugins)))
     strongly = _can_type_strongly() and (typed or not _has_flag("FP16"))
     builder, network, parser = BaseNetworkFromOnnx(strongly_typed=strongly)()
     # The path only tells the parser where external weights lie.
@@ -62,7 +69,7 @@ def _parse(model: bytes, folder: str, typed: bool, debug: bool, plugins: Sequenc
     return builder, network, parser
 
 
-def parse(model: bytes, folder: str) -> None:
+def parse(model: bytes, folder: Path) -> None:
     _parse(model, folder, True, False, ())
 
 
@@ -102,25 +109,25 @@ def _profile(network: Any, samples: Store | None, given: Mapping[str, Shapes]) -
 def _build(
     samples: Store | None,
     model: bytes,
-    folder: str,
+    folder: Path,
     precision: str | None,
     narrow: Sequence[str],
     quantized: bool,
     shapes: Mapping[str, Shapes],
     workspace: int | None,
-    plugins: Sequence[str],
-    cache: str | None,
+    plugins: Sequence[Path],
+    cache: Path | None,
     debug: bool,
 ) -> Any:
     """`narrow` lists the 16-bit types in the graph; `precision` is a builder flag to set."""
     typed = bool(narrow) and precision not in ("fp16", "bf16")
     parsed = _parse(model, folder, typed, debug, plugins)
-    cache = cache if not RTX and hasattr(trt.IBuilderConfig, "create_timing_cache") else None
+    timings = str(cache) if cache and not RTX and hasattr(trt.IBuilderConfig, "create_timing_cache") else None
     common = {
         "profiles": [_profile(parsed[1], samples, shapes)],
         "memory_pool_limits": {trt.MemoryPoolType.WORKSPACE: workspace} if workspace else None,
         "profiling_verbosity": trt.ProfilingVerbosity.DETAILED,
-        "load_timing_cache": cache,
+        "load_timing_cache": timings,
     }
     if RTX:
         from polygraphy.backend.tensorrt_rtx import CreateConfigRTX
@@ -137,17 +144,17 @@ def _build(
             precision_constraints="obey" if typed else None,
             **common,
         )
-    return loaders.engine_from_network(parsed, config, save_timing_cache=cache)
+    return loaders.engine_from_network(parsed, config, save_timing_cache=timings)
 
 
-def _engine(samples: Store | None, engine: str | None = None, **settings: Any) -> Any:
+def _engine(samples: Store | None, engine: Path | None = None, **settings: Any) -> Any:
     if engine is None:
         return _build(samples, **settings)
-    loaders.load_plugins(list(settings["plugins"]))
+    loaders.load_plugins(list(map(str, settings["plugins"])))
     # Polygraphy's loader lets an engine run host code of its own, which looking at one should never do.
     logger = loaders.get_trt_logger()
     trt.init_libnvinfer_plugins(logger, "")
-    loaded = trt.Runtime(logger).deserialize_cuda_engine(Path(engine).read_bytes())
+    loaded = trt.Runtime(logger).deserialize_cuda_engine(engine.read_bytes())
     if loaded is None:
         raise RuntimeError("The engine could not be deserialized.")
     return loaded
@@ -173,15 +180,15 @@ def _feeds(engine: Any, sample: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(
                 f'The engine takes "{name}", which the model does not. Give the model that it was built from.'
             )
-        array = np.array(sample[name], _dtype(engine, name), order="C")  # before version 10, int64 is int32
-        feeds[name] = array.view(f"int{8 * array.itemsize}") if array.dtype.isbuiltin == 2 else array
+        array = np.array(converted(sample[name], _dtype(engine, name)), order="C")  # before version 10, int64 is int32
+        feeds[name] = array.view(f"int{8 * array.itemsize}") if is_foreign(array.dtype) else array
     return feeds
 
 
 def _results(runner: Any, sample: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     engine = runner.engine
     dtypes = {name: _dtype(engine, name) for name in _names(engine, trt.TensorIOMode.OUTPUT)}
-    raw = any(dtype.isbuiltin == 2 for dtype in dtypes.values())  # Polygraphy has no NumPy type for these
+    raw = any(map(is_foreign, dtypes.values()))  # Polygraphy has no NumPy type for these
     for name, value in runner.infer(_feeds(engine, sample), check_inputs=False, return_raw_buffers=raw).items():
         if not isinstance(value, np.ndarray):
             if not raw:

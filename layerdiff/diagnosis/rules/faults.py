@@ -23,6 +23,7 @@ from layerdiff.judge.judgement import Reason, Status
 from layerdiff.numerics.formats import is_unquantized_float
 from layerdiff.numerics.locate import Concentration, concentrations
 from layerdiff.numerics.stats import Tally, distance, gap
+from layerdiff.session.placement import handed_to
 
 _MOST_WITH_WEIGHTS_COMPARED = 16  # faults; comparing means reading both models' weights for each
 
@@ -54,6 +55,7 @@ class WrongResult(FindingFact):
     moved_by_marking: float | None = None  # so far that the unmarked model may not have the fault
     unshipped: bool = False  # it is wrong alone, but the unmarked outputs lack its effect
     or_other_inputs: bool = False  # it reads inputs that only the user vouches for; set on one finding at most
+    handed_to: str | None = None  # the provider that ran it, if not the one that was named
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,7 @@ def _finding(evidence: Evidence, side: SideEvidence, group: list[str], why: Expl
         also_in=[side.node(each).name for each in group[1:]],
         moved_by_marking=moved,
         unshipped=testimony.unshipped,
+        handed_to=handed_to(side.setup.source, stretch),
     )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from layerdiff.core.vocabulary import Verdict
+from layerdiff.core.vocabulary import Role, Verdict
 from layerdiff.diagnosis import output_table, tables
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Diagnosis, Fact
@@ -14,6 +14,7 @@ from layerdiff.diagnosis.rules import (
     caveats,
     export,
     faults,
+    handed_over,
     hidden,
     inputs,
     leftover,
@@ -24,6 +25,7 @@ from layerdiff.diagnosis.rules import (
     precision,
     quantization,
     ranges,
+    reference,
     saturation,
     summary,
     taken_over,
@@ -35,6 +37,13 @@ from layerdiff.diagnosis.rules.conclusions import Conclusions, Rule, is_allowed
 
 
 def conclude(evidence: Evidence) -> Conclusions:
+    """If the reference's own outputs are wrong, the candidate answers to its marked ones."""
+    if wrong := reference.hidden_in_reference(evidence):
+        return _conclude(reference.with_marked_reference(evidence)) + Conclusions(findings=wrong[:1])
+    return _conclude(evidence)
+
+
+def _conclude(evidence: Evidence) -> Conclusions:
     """Where a mistake in the inputs explains what the rules found, they start again from that."""
     found = _apply_rules(evidence, Conclusions())
     explained = misfed.find_misfed(evidence, found)
@@ -75,6 +84,7 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
     yield non_finite.find_non_finite
     yield widened.tell_what_a_gpu_does
     yield taken_over.explain_taken_over
+    yield handed_over.tell_of_handed_over
     yield caveats.add_caveats
 
 
@@ -111,6 +121,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         unjudged=found.unjudged,
         unverified=unjudged.unverified_nodes(evidence),
         unobserved=[name for name in side.model.tensors if name not in side.judgements] if evidence.complete else (),
+        handed_over={each.other: each.nodes for each in handed_over.handed_over(evidence, Role.CANDIDATE)},
         emulated=tables.emulated_costs(evidence),
         stages=evidence.stages,
         pairing=tables.paired_modules(paired) if paired else None,

@@ -1,5 +1,7 @@
 """A process that a runtime may crash or hang in. It imports nothing heavy itself."""
 
+from __future__ import annotations
+
 import contextlib
 import importlib
 import os
@@ -11,12 +13,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable, Mapping
 
 from layerdiff.core.errors import BackendError, Failure, InputError, LayerdiffError, RunFailure, Unavailable
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from layerdiff.backends.worker import serve; serve(sys.argv[1])"
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from layerdiff.hosts.worker import serve; serve(sys.argv[1])"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m|\x00")
 _ANNOUNCED = re.compile(r"\x1esample (\d*)\x1e")
 _LAST_LINES = 6  # of a runtime's output: room for a cause and the errors that follow from it
@@ -83,12 +84,9 @@ class Worker:
             raise result
         raise self._failure(status, result, process.returncode, _last_announced(printed))
 
-    def describe(self) -> Any:
+    def describe(self, **arguments: Any) -> Any:
         """The answer of the module's `describe`, which is the first call and so shows whether the runtime imports."""
-        try:
-            return self.call("describe")
-        except RunFailure as error:
-            raise Unavailable(f"{self.title} cannot be imported:", "Run `layerdiff doctor`.", error.words) from None
+        return imported(self.title, lambda: self.call("describe", **arguments))
 
     def _failure(self, kind: Failure, error: str, code: int | None, sample: int | None) -> RunFailure:
         lines = [line.strip()[:400] for line in (*self.log.splitlines(), *error.splitlines()) if line.strip()]
@@ -109,14 +107,25 @@ class Worker:
                 if stream:
                     stream.close()
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """For good, and without waiting for a call that is under way."""
         self._closed = True
         self._process.kill()
         self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
         with self._lock:
             self._process.kill()  # in case a call replaced it meanwhile
             self._process.wait()
             self._release()
+
+
+def imported(title: str, first_call: Callable[[], Any]) -> Any:
+    try:
+        return first_call()
+    except RunFailure as error:
+        raise Unavailable(f"{title} cannot be imported:", "Run `layerdiff doctor`.", error.words) from None
 
 
 def announce(sample: int | None) -> None:

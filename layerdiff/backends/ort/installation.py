@@ -1,0 +1,79 @@
+"""What is wrong with an installation of ONNX Runtime, and the commands that cure it."""
+
+import dataclasses
+
+from layerdiff.backends.cures import install, replace
+from layerdiff.core.answers import Component
+from layerdiff.core.text import listing
+from layerdiff.hosts.host import Host, Package
+
+_PLAIN, _GPU = "onnxruntime", "onnxruntime-gpu"
+# All of these install the module `onnxruntime`.
+_BUILDS = ("directml", "migraphx", "openvino", "rocm", "silicon", "training")
+_PACKAGES = (_PLAIN, _GPU, *(f"onnxruntime-{each}" for each in _BUILDS))
+_JETSON = "On a Jetson, the GPU build is NVIDIA's wheel for its JetPack, which pip would replace with another."
+
+
+def installed(host: Host) -> list[Package]:
+    """Those in the folder that is imported from. One further down the path is hidden, and harms nothing."""
+    found = [each for each in host.machine.packages if each.name in _PACKAGES]
+    return [each for each in found if each.folder == found[0].folder]
+
+
+def clash(host: Host) -> str | None:
+    names = [f"{each.name} {each.version}" for each in installed(host)]
+    return f"{listing(names)} are installed over each other" if len(names) > 1 else None
+
+
+def _pinned(package: Package, extras: str = "") -> str:
+    return f"{package.name}{extras}=={package.version}"
+
+
+def cure(host: Host, has_gpu: bool) -> str | None:
+    """For a module that is missing, damaged or mixed. It keeps the version, since that is what is under test.
+
+    To uninstall one of two packages removes files of both, so both go and one comes back.
+    """
+    present = installed(host)
+    if not present:
+        return install(host, _PLAIN)
+    if host.machine.is_jetson and any(each.name == _GPU for each in present):
+        return None
+    kept = max(present, key=lambda each: (has_gpu if each.name == _GPU else 0.5, each.name != _PLAIN))
+    return replace(host, [each.name for each in present], _pinned(kept))
+
+
+def examine_packages(host: Host, has_gpu: bool) -> list[Component]:
+    if not (state := clash(host)):
+        return []
+    fix = cure(host, has_gpu)
+    return [Component("packages", state if fix else f"{state}. Uninstall both. {_JETSON}", False, fix)]
+
+
+def cure_for_cuda(host: Host) -> str | None:
+    present, extras = installed(host), "[cuda,cudnn]"
+    if host.machine.is_jetson:
+        return None
+    wanted = next((_pinned(each, extras) for each in present if each.name == _GPU), _GPU + extras)
+    if all(each.name == _GPU for each in present):
+        return install(host, wanted)
+    return replace(host, [each.name for each in present], wanted)
+
+
+def without_tensorrt(host: Host, failed: Component) -> Component:
+    """The provider's own library names the one major version of TensorRT that it loads."""
+    if host.machine.is_jetson:
+        return dataclasses.replace(failed, state=f"{failed.state} {_JETSON}")
+    libraries = host.ask("find_files", "onnxruntime/capi/libonnxruntime_providers_tensorrt.so")
+    if not libraries:
+        return dataclasses.replace(failed, fix=cure_for_cuda(host))
+    needed = host.ask("search_file", libraries[0], r"libnvinfer\.so\.(\d+)")
+    cuda = host.ask("search_file", libraries[0], r"libcudart\.so\.(\d+)")
+    ours = [each for each in host.machine.packages if each.name.startswith("tensorrt") and "rtx" not in each.name]
+    others = [each for each in ours if [each.version.partition(".")[0]] != needed]
+    if len(needed) != 1 or not cuda or (ours and not others):
+        return dataclasses.replace(failed, fix=cure_for_cuda(host))
+    state = f"needs TensorRT {needed[0]}" + (f", and {others[0].version} is installed" if others else "")
+    package = f"tensorrt-cu{max(cuda)}=={needed[0]}.*"
+    fix = replace(host, [each.name for each in ours], package) if ours else install(host, package)
+    return Component(failed.name, state, False, fix)

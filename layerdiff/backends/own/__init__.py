@@ -1,0 +1,1 @@
+"""A runtime of the user's own, behind one function."""
