@@ -14,7 +14,7 @@ from layerdiff.diagnosis.rules.export import blame_export_for
 from layerdiff.diagnosis.rules.summary import Findings
 from layerdiff.diagnosis.rules.verdict import diagnose
 from layerdiff.session.session import Session
-from layerdiff.wording.check import after_failure
+from layerdiff.wording.check import REFERENCE_RUNS_ONLY_MARKED, after_failure
 from layerdiff.wording.report import report_of
 
 
@@ -39,6 +39,10 @@ def diagnose_failure(evidence: Evidence, failure: RunFailure) -> Diagnosis:
     problems = without_runtimes(Validity(session.candidate.model))
     if not problems and session.model is not session.candidate.model:
         problems = without_runtimes(Validity(session.model))
-    reference_ran = bool(evidence.reference.seen.trace.owners)
-    advice = after_failure(problems, bisect_can_help=reference_ran and session.candidate.live)
+    seen, is_optimized = evidence.reference.seen, session.reference.live and not session.reference.traits.literal
+    reference_ran = bool(seen.trace.owners)
+    if reference_ran and is_optimized and seen.plain is None and not problems:
+        advice = REFERENCE_RUNS_ONLY_MARKED
+    else:
+        advice = after_failure(problems, bisect_can_help=reference_ran and session.candidate.live)
     raise RunFailure(f"{failure}\n{advice}", failure.kind, failure.words) from None

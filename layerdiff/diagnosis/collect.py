@@ -43,7 +43,7 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
         resolution=traits.resolution,
         is_evaluator=traits.oracle_kernels,
         scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},
-        on_cpu=functools.partial(ran_on_cpu, side.source),
+        on_cpu=lambda stretch: ran_on_cpu(side.source, stretch),
         cpu_formats=side.source.formats_on_cpu(side.model) if isinstance(side.source, HandsOver) else frozenset(),
     )
     return TraceJudge(

@@ -96,6 +96,7 @@ class Diagnosis:
 
     verdict: Verdict
     summary: Fact
+    versions: Fact | None = None  # which is right, between two of one runtime; it follows the summary
     findings: Sequence[FindingFact] = ()
     allowed: Sequence[FindingFact] = ()
     notes: Sequence[Fact] = ()

@@ -20,6 +20,10 @@ from layerdiff.wording.say import Words
 
 NO_SAFE_REPAIR = "Nothing was written, as no repair of that would be sure to keep the model's meaning."
 COPY_DIFFERS = "Nothing was written, as the repaired copy gives other outputs than the original."
+REFERENCE_RUNS_ONLY_MARKED = (
+    "It runs there with its tensors marked, so an optimization is the likely cause. "
+    "Make that side the candidate, and `layerdiff bisect` finds the nodes and the pass."
+)
 _MOST_IN_AN_ERROR = 5  # findings; `check` itself lists them all
 
 _EXPORT = "Export the model again, or fix the node."

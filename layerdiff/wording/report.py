@@ -77,7 +77,7 @@ def report_of(command: str, session: Session, diagnosis: Diagnosis) -> Report:
         command=command,
         model=session.model.label,
         verdict=diagnosis.verdict,
-        summary=say(diagnosis.summary),
+        summary=" ".join(say(each) for each in (diagnosis.summary, diagnosis.versions) if each),
         findings=[_numbered_finding(each, numbering) for each in diagnosis.findings],
         notes=[say(each) for each in diagnosis.notes],
         candidate=session.candidate.traits.side,

@@ -16,9 +16,7 @@ def _findings(fact: summary.Findings) -> str:
     causes = listing(dict.fromkeys(finding.cause for finding in fact.findings))
     places = [finding.nodes[0] for finding in fact.findings if len(finding.nodes) == 1]
     at = f", at {quoted(places)}" if places else ""
-    return joined(
-        f"{count(len(fact.findings), 'finding')}: {causes}{at}.", say(fact.versions) if fact.versions else None
-    )
+    return f"{count(len(fact.findings), 'finding')}: {causes}{at}."
 
 
 @say.register

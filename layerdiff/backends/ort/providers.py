@@ -1,5 +1,6 @@
 """`ort:NAME`: the providers besides the CPU's, which leave to another the nodes that they do not take."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from layerdiff.core.answers import Component
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
-from layerdiff.graph.float_types import computes_in_fp16, narrow_formats
+from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
 from layerdiff.hosts.cargo import Spare
 
@@ -85,6 +86,10 @@ class OpenVINOProvider(Provider):
     label = "OpenVINO's provider"
     honours_types = False
 
+    def describe(self) -> Traits:
+        on_cpu = (self.facts["kind"] or self.provider_options.get("device_type", "CPU")) == "CPU"
+        return dataclasses.replace(super().describe(), widens_fp16=on_cpu)
+
     def _implied_options(self) -> dict[str, str]:
         if self.settings.precision is not Precision.BF16:
             return {}
@@ -92,12 +97,6 @@ class OpenVINOProvider(Provider):
 
     def prepare(self, model: Model) -> Model:
         return model if self.settings.precision is Precision.BF16 else super().prepare(model)
-
-    def caveats(self, model: Model) -> list[str]:
-        found = super().caveats(model)
-        if computes_in_fp16(self.prepared(model)) and self.provider_options.get("device_type", "CPU") == "CPU":
-            found.append("On a CPU, OpenVINO computes most FP16 in FP32. --candidate emulate rounds for real.")
-        return found
 
 
 class _Nvidia(Provider, DefaultsToTF32):

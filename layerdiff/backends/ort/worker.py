@@ -69,6 +69,7 @@ def describe(provider: str, options: Mapping[str, str]) -> dict[str, Any]:
         "provider": runner.short(name),
         "plugin": device and device.ep_metadata.get("version"),
         "device": gpu["name"] if gpu else device and _name_of(device.device),
+        "kind": device and device.device.type.name,
         "memory": gpu and gpu["memory"],
     }
 

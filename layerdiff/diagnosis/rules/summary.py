@@ -7,7 +7,6 @@ from layerdiff.core.report import Metric
 from layerdiff.core.vocabulary import Cause, Precision, Role
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
-from layerdiff.diagnosis.rules.versions import which_is_right
 from layerdiff.judge.judgement import Status
 from layerdiff.judge.stretch import LONG_STRETCH
 
@@ -26,10 +25,9 @@ class Arithmetic(Fact):
 
 @dataclass(frozen=True)
 class Findings(Fact):
-    """The findings that were not allowed and, between two versions of one runtime, which is right."""
+    """The findings that were not allowed."""
 
     findings: Sequence[FindingFact]
-    versions: Fact | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class Match(Fact):
 def of_findings(evidence: Evidence, findings: Sequence[FindingFact]) -> Fact:
     if [finding.cause for finding in findings] == [Cause.AMPLIFIED]:
         return OnlyAmplified([_arithmetic(side) for side in evidence.sides])
-    return Findings(findings, which_is_right(evidence, findings))
+    return Findings(findings)
 
 
 def of_rounding(evidence: Evidence, error: float, *, beside_allowed: bool) -> Rounding:

@@ -31,6 +31,7 @@ from layerdiff.diagnosis.rules import (
     taken_over,
     truncation,
     unjudged,
+    versions,
     widened,
 )
 from layerdiff.diagnosis.rules.conclusions import Conclusions, Rule, is_allowed
@@ -92,6 +93,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     evidence.session.progress("Weighing the errors")
     found, side, paired = conclude(evidence), evidence.candidate, evidence.reference.seen.paired
     accepted = [each for each in found.findings if is_allowed(evidence, each)]
+    standing = [each for each in found.findings if not is_allowed(evidence, each)]
     verdict, summed_up = _verdict(evidence, found)
     # A tolerance is suggested only where nothing is wrong, so that it cannot bless a bug.
     suggesting = verdict in (Verdict.MATCH, Verdict.ROUNDING) and not accepted
@@ -107,7 +109,8 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     return Diagnosis(
         verdict=verdict,
         summary=summed_up,
-        findings=[each for each in found.findings if not is_allowed(evidence, each)],
+        versions=versions.which_is_right(evidence, standing),
+        findings=standing,
         allowed=accepted,
         notes=(*found.notes, *found.doubts) if verdict is Verdict.DIVERGED else found.notes,
         layers=layers,

@@ -1,8 +1,9 @@
-"""An FP16 file on a runtime that computes it in FP32, and so passes what a GPU would not."""
+"""An FP16 model on a runtime that computes it in FP32, and so passes what a GPU would not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from layerdiff.core.vocabulary import Precision
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
 from layerdiff.diagnosis.limit import Standing
@@ -23,9 +24,13 @@ class WithRealRounding(Fact):
 
 def tell_what_a_gpu_does(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     side, limit = evidence.candidate, evidence.session.options.max_error
-    if not side.setup.traits.widens_fp16 or not computes_in_fp16(side.setup.model):
+    if not side.setup.traits.widens_fp16:
         return Conclusions()
-    rounded = evidence.emulations.as_typed()
+    rounded = None
+    if computes_in_fp16(side.setup.model):
+        rounded = evidence.emulations.as_typed()
+    elif evidence.session.options.precision is Precision.FP16 and side.setup.model is evidence.model:
+        rounded = evidence.emulations.to_nearest(Precision.FP16)
     if rounded is None or not evidence.outputs:
         return Conclusions()
     standing = Standing(evidence.ledger.layout, rounded, evidence.reference.seen.shipped)
