@@ -28,7 +28,7 @@ _PROVIDERS = {
     "cuda": BUILT_IN["ort:cuda"],
     "tensorrt": BUILT_IN["ort:tensorrt"],
     "openvino": "layerdiff.backends.ort.providers:OpenVINOProvider",
-    **dict.fromkeys(("webgpu", "dml", "rocm"), "layerdiff.backends.ort.providers:TypedGpu"),
+    **dict.fromkeys(("webgpu", "dml"), "layerdiff.backends.ort.providers:TypedGpu"),
 }
 _OWN = "layerdiff.backends.own.runtime:OwnRuntime"
 CALLABLE = "callable"  # the name of a runtime that was given as a Python object

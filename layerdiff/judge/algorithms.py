@@ -41,7 +41,10 @@ def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
     """Those that this node may have been computed by, on this side, in this format."""
     if fmt is FP16 and case.computed.summed_sizes and case.assumed.fuses:  # no kernel has been seen to add in BF16
         yield _fp16_accumulator(case)
-    yield from (each for each in case.computed.algorithms if each.on_cpu or case.assumed.gpu)
+    rounds_steps = fmt is FP16 and case.assumed.fp16_steps
+    for each in case.computed.algorithms:
+        if (each.on_cpu or case.assumed.gpu) and (rounds_steps or not each.fp16_steps):
+            yield each
     if fmt is FP16 and case.assumed.fuses and case.replay.single and _has_subnormal_operands(case):
         yield Algorithm("subnormal operands unrounded", lambda _: case.bound(FP16) + _subnormal_response(case))
     if fmt is TF32 and case.opaque and case.has_product and case.assumed.gpu:
@@ -54,7 +57,8 @@ def _fp16_accumulator(case: Case) -> Algorithm:
     steps, leans = float(min(terms, _REDUCTION_STEPS)), _TERM_BY_TERM_LEAN
     if node.has(Trait.PRODUCT):
         row = case.replay.values[node.inputs[1]].shape[1] if node.op == "Conv" else terms
-        steps, leans = (terms, leans) if row % _TERMS_PER_STEP else (terms / _TERMS_PER_STEP, 0.0)
+        term_by_term = case.assumed.fp16_steps or row % _TERMS_PER_STEP
+        steps, leans = (terms, leans) if term_by_term else (terms / _TERMS_PER_STEP, 0.0)
     growth = math.sqrt(1 + steps / 4)  # the mean square of the partial sums is half the last, and a spread is two
     return Algorithm(FP16_ACCUMULATOR, lambda _: growth * case.bound(FP16), leans=leans)
 

@@ -1,6 +1,7 @@
 """`ort:NAME`: the providers besides the CPU's, which leave to another the nodes that they do not take."""
 
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Mapping
@@ -9,12 +10,13 @@ from typing import ClassVar
 
 from layerdiff.backends.base import Request, Settings, Traits
 from layerdiff.backends.capabilities import DefaultsToTF32, HandsOver, Optimization, Placement
-from layerdiff.backends.ort import installation
+from layerdiff.backends.ort import installation, probe
 from layerdiff.backends.ort.placement import placement_of
 from layerdiff.backends.ort.runtime import Optimized
 from layerdiff.backends.survey import NEEDS_A_GPU
 from layerdiff.backends.tensorrt.markable import RETURNABLE
 from layerdiff.core.answers import Component
+from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
@@ -23,6 +25,7 @@ from layerdiff.graph.model import Model
 from layerdiff.hosts.cargo import Spare
 
 _MENTIONS = {Precision.FP16: re.compile("(?<!b)fp?16", re.I), Precision.BF16: re.compile("bf(loat)?16", re.I)}
+_HINTS = {Precision.FP32: "f32", Precision.FP16: "f16", Precision.BF16: "bf16"}
 _OFF = ("0", "false", "off", "no")
 
 
@@ -42,13 +45,33 @@ class Provider(Optimized, HandsOver):
 
     def __init__(self, settings: Settings) -> None:
         self._placements: dict[Path, Placement] = {}  # by the folder of a run's tensors
+        self._probe = probe.probe_model()
         super().__init__(settings)
 
     def _formats(self) -> frozenset[Precision]:
         return self._sixteen_bit_formats() | formats_switched_on(self.provider_options)
 
     def describe(self) -> Traits:
-        return Traits(self._side(), self._formats(), gpu=None, unknown_formats=True, oracle_can_resume=True)
+        formats = self._formats() | ({self._seen_format} - {Precision.FP32})
+        return Traits(self._side(), formats, gpu=None, unknown_formats=True, fp16_steps=True, oracle_can_resume=True)
+
+    @functools.cached_property
+    def _seen_format(self) -> Precision:
+        """That of one FP32 product. A provider may pass over a precision that its device lacks, and take its default."""
+        inputs = Store.write(self.settings.scratch.new("inputs"), [[("x", probe.probe_input())]])
+        try:
+            return probe.format_shown_by(self.run(Request(self._probe, inputs)).get("y"))
+        except RunFailure:
+            return Precision.FP32
+
+    def prepare(self, model: Model) -> Model:
+        return model if model is self._probe else super().prepare(model)
+
+    def caveats(self, model: Model) -> list[str]:
+        found, expected = super().caveats(model), formats_switched_on(self.provider_options) or {Precision.FP32}
+        if self.traits.unknown_formats and self._seen_format not in expected:
+            found.append(f"Here, {self.facts['provider']} computes matrix products in {self._seen_format.upper()}.")
+        return found
 
     def markable(self, model: Model) -> list[str]:
         names = super().markable(model)
@@ -77,23 +100,31 @@ class TypedGpu(Provider):
     compiles = False
 
     def describe(self) -> Traits:
-        return Traits(self._side(), self._formats(), gpu=True, oracle_can_resume=True)
+        return Traits(self._side(), self._formats(), gpu=True, fp16_steps=True, oracle_can_resume=True)
 
 
 class OpenVINOProvider(Provider):
-    """`ort:openvino`. It picks each node's format itself, and takes BF16 as an option."""
+    """`ort:openvino`. It picks each node's format itself, after a hint. Left alone, that may be BF16 or FP16."""
 
     label = "OpenVINO's provider"
+    reference_precision = Precision.FP32
     honours_types = False
 
     def describe(self) -> Traits:
         on_cpu = (self.facts["kind"] or self.provider_options.get("device_type", "CPU")) == "CPU"
-        return dataclasses.replace(super().describe(), widens_fp16=on_cpu)
+        return dataclasses.replace(super().describe(), widens_fp16=on_cpu, fp16_steps=not on_cpu)
 
     def _implied_options(self) -> dict[str, str]:
-        if self.settings.precision is not Precision.BF16:
+        precision, device = self.settings.precision, self.settings.provider_options.get("device_type", "CPU")
+        if precision not in _HINTS:
             return {}
-        return {"load_config": json.dumps({"CPU": {"INFERENCE_PRECISION_HINT": "bf16"}})}
+        # A CPU without FP16 instructions would pass over that hint, and might compute FP16 tensors in BF16.
+        hint = _HINTS[Precision.FP32 if precision is Precision.FP16 and device == "CPU" else precision]
+        config = {"INFERENCE_PRECISION_HINT": hint}
+        if hint == _HINTS[Precision.FP32]:  # or operands of quantized weights are rounded to 8 bits
+            config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        # A plugin would otherwise take its first device, which need not be the one that the hint is for.
+        return {"device_type": device, "load_config": json.dumps({device: config}, separators=(",", ":"))}
 
     def prepare(self, model: Model) -> Model:
         return model if self.settings.precision is Precision.BF16 else super().prepare(model)

@@ -100,7 +100,7 @@ class OnnxRuntime(Loader, Runtime):
 
     def _session(self, model: Model, marks: Sequence[str], optimization: Optimization) -> dict[str, Any]:
         """The worker's arguments for a session."""
-        _ = self.traits  # a missing provider is told apart from a refused model
+        _ = self.facts  # a missing provider is told apart from a refused model
         prepared = self.prepared(model)
         return {
             "model": ModelBytes(mark.marked_bytes(prepared, marks, typed=False)),

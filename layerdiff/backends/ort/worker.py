@@ -30,6 +30,7 @@ sys.modules["torch"] = None  # type: ignore[assignment]  # or Polygraphy imports
 # Before this version, the weights of a model that comes as bytes are looked for in the working folder. It takes an
 # unknown setting without a word, so this cannot be found out by trying.
 _IGNORES_WEIGHT_FOLDER = tuple(map(int, ort.__version__.split(".")[:2])) < (1, 23)
+_VENDORS = {0x10DE: "NVIDIA", 0x1002: "AMD", 0x8086: "Intel"}  # by PCI number, which is all that Linux tells
 _KERNEL = "_kernel_time"  # ends the name of a node's event in a profile
 # The types that NumPy lacks: ONNX Runtime's name, then ours, ONNX's number and the bits of one element.
 _EXOTIC = {
@@ -75,7 +76,8 @@ def describe(provider: str, options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _name_of(hardware: Any) -> str:
-    return hardware.metadata.get("Description") or f"{hardware.vendor} {hardware.type.name}".strip()
+    vendor = hardware.vendor or _VENDORS.get(hardware.vendor_id, "")
+    return hardware.metadata.get("Description") or f"{vendor} {hardware.type.name}".strip()
 
 
 def _register(options: Any, library: Path) -> None:

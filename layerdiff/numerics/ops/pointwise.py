@@ -75,6 +75,19 @@ _GATED = {"Gelu", "HardSwish", "Mish", "Swish"}  # x times such a curve
 _GPU_INTRINSICS = {"Exp", "Log", "Sin", "Cos", "Tan"}
 _INTRINSIC = 2.0**-20  # CUDA's fast versions of those err by up to 2**-21 near 1, and by more further out
 _THROUGH_TANH = {"Tanh", "Sigmoid", "Mish", "Swish"}
+# Abramowitz and Stegun's formula 7.1.26, to the digits that its rounding needs. WebGPU's shaders compute erf so.
+_ERF_STRETCH, _ERF_FACTORS = 0.328, (0.255, -0.284, 1.421, -1.453, 1.061)
+
+
+def _erf_steps(x: Array) -> Array:
+    """What rounding each step of that polynomial moves erf by, in units: its terms cancel, and its argument is rounded.
+
+    It is 8 near zero, where erf itself is small.
+    """
+    t = 1 / (1 + _ERF_STRETCH * np.abs(x))
+    terms = [factor * t**power for power, factor in enumerate(_ERF_FACTORS, 1)]
+    slope = sum(power * term for power, term in enumerate(terms, 1))
+    return (sum(map(np.abs, terms)) + slope) * np.exp(-x * x)
 
 
 def _curve(call: Call) -> Computed:
@@ -96,7 +109,13 @@ def _curve(call: Call) -> Computed:
         tanh_part = y if call.op in ("Tanh", "Mish") else y - (0.5 if call.op == "Sigmoid" else x / 2)
         return u * spread() + FAST_TANH * np.abs(tanh_part)
 
+    def through_erf_polynomial(u: float) -> Array:
+        inner = _erf_steps(x) if call.op == "Erf" else np.abs(x) / 2 * _erf_steps(x / math.sqrt(2))
+        return u * (spread() + inner)
+
     algorithms = []
+    if call.op in ("Erf", "Gelu") and call.get("approximate") != "tanh":
+        algorithms.append(Algorithm("polynomial in FP16", through_erf_polynomial, fp16_steps=True, leans=1.0))
     if call.op in _THROUGH_TANH or call.get("approximate") == "tanh":
         algorithms.append(Algorithm("fast tanh", through_fast_tanh, on_cpu=False, leans=_TANH_LEAN, coarse=True))
     if call.op in _GPU_INTRINSICS:
