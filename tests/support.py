@@ -21,6 +21,7 @@ from layerdiff.graph.model import graphs
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
+OTHERS = ROOT / ".venv" / "others"
 
 
 def marked(name):
@@ -169,3 +170,26 @@ def commands(manual):
     """The arguments of each command in a text's shell blocks."""
     lines = "".join(re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)).replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("layerdiff ")]
+
+
+def interpreter(name):
+    """One of those that `.ci/interpreters` makes. It has its runtime and NumPy, and sees nothing of this project."""
+    path = OTHERS / name / "bin" / "python"
+    if not path.exists():
+        pytest.skip(f"needs {path}")
+    return f"env -u PYTHONPATH {shlex.quote(str(path))}"
+
+
+def with_pattern(pattern):
+    """One of `benchmarks.patterns` between two products."""
+    b = Builder()
+    x = b("MatMul", b.input("x", [16, 16]), b.normal(16, 16, scale=0.25), name="first")
+    return b.model(b("MatMul", pattern(b, x), b.normal(16, 16, scale=0.25), name="last"))
+
+
+def wide(size=512):
+    """As `small`, with weights that are too large to stay in the graph, and a sample."""
+    b = Builder()
+    x = b("MatMul", b.input("x", [4, size]), b.normal(size, size, scale=size**-0.5), name="first")
+    y = b("MatMul", b("Tanh", x, name="act"), b.normal(size, size, scale=size**-0.5), name="last")
+    return b.model(y), {"x": b.normal(4, size)}

@@ -157,7 +157,9 @@ class Link:
             advice = "Free some room there, or put `env TMPDIR=FOLDER` before its python."
             return LinkError(f"{label} has no temporary folder with room.{said}\n{advice}")
         how = f"gave no answer in {SILENCE:g} s" if self._gave_up else "ended before Python answered"
-        advice = "The command must start Python, and pass its standard input on: `docker run` needs -i, and no -t."
+        advice = (
+            "See that it starts Python when you type it. It must pass its input on: `docker run` needs -i, and no -t."
+        )
         return LinkError(f"{label} {how}.{said}\n{advice}")
 
     def _kill(self) -> None:

@@ -23,6 +23,9 @@ def _same_draws_in_any_order():
     SOURCE.random = np.random.default_rng(2)
 
 
+SHADER = {"fp16_steps": True}
+
+
 @dataclass
 class Pair:
     """`right` is named `hypothesis`. `wrong` is a fault, as `right` is under the assumptions in `unless`."""
@@ -174,6 +177,24 @@ def fp16_term_by_term():
     x, w = half(X[:, :255]), half(W[:255])
     right = accumulated(x, w, 1)
     return Pair("FP16, FP16 accumulator", one("MatMul", x, w), x, right, half(noisy(right, 0.01)))
+
+
+@pair
+def a_shaders_sum_term_by_term():
+    x, w = half(np.abs(NORMAL(32, 512))), half(NORMAL(512, 32, scale=0.05) + 0.005)
+    right, model = accumulated(x, w, 1), one("MatMul", x, w)
+    return Pair("FP16, FP16 accumulator", model, x, right, half(right * 1.01), SHADER, unless={"fp16_steps": False})
+
+
+@pair
+def a_shaders_erf():
+    x = np.float16(X)
+    t, total = np.float16(1) / (np.float16(1) + np.float16(0.3275911) * np.abs(x)), np.float16(0)
+    for factor in np.float16([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592]):
+        total = (total + factor) * t
+    right = half(np.sign(x) * (np.float16(1) - total * np.exp(-x * x)))
+    wrong, model = half(np.tanh(1.128 * half(x))), one("Erf", X)
+    return Pair("FP16, polynomial in FP16", model, half(x), right, wrong, SHADER, unless={"fp16_steps": False})
 
 
 @pair

@@ -64,3 +64,13 @@ def test_a_sum_may_have_been_computed_twice_only_by_a_compiler(recomputes, facto
     judge = judge_of(model, gpu=False, recomputes=recomputes)
     judge.judge(trace_of(neg_out=-X, sum_out=returned, out_out=np.float32(3 * factor) * used))
     assert judge.result().judgements["out_out"].status is status
+
+
+@pytest.mark.parametrize(("on_cpu", "status"), [(False, Status.SOUND), (True, Status.FAULT)])
+def test_a_gpus_format_excuses_no_node_that_ran_on_the_cpu(on_cpu, status):
+    b = Builder()
+    x, w = b.normal(32, 64), b.normal(64, 32)
+    model = b.model(b("MatMul", b.input("x", x.shape), w, name="y"))
+    result = (x @ w) * (1 + 2e-4 * b.normal(32, 32))
+    trace = support.judged(model, {"x": x}, {"y_out": result}, formats=["tf32"], on_cpu=lambda _: on_cpu)
+    assert trace.judgements["y_out"].status is status

@@ -57,7 +57,7 @@ class Provider(Optimized, HandsOver):
 
     @functools.cached_property
     def _seen_format(self) -> Precision:
-        """That of one FP32 product. A provider may pass over a precision that its device lacks, and take its default."""
+        """That of one FP32 product. A provider may pass over a precision that its device lacks."""
         inputs = Store.write(self.settings.scratch.new("inputs"), [[("x", probe.probe_input())]])
         try:
             return probe.format_shown_by(self.run(Request(self._probe, inputs)).get("y"))
