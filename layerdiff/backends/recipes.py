@@ -77,13 +77,10 @@ class PolygraphyRecipe(Recipe):
 
     def fails(self, folder: Path, host: Host, timeout: float) -> bool:
         try:
-            for step in self.steps:
-                result = host.run_python(["-c", _POLYGRAPHY, *step], folder, timeout, self.environment)
-                if result is None:
-                    return False
-                if result.code:
-                    return self._failed_as_meant(result.printed)
-            return False
+            result = host.run_python(
+                [["-c", _POLYGRAPHY, *step] for step in self.steps], folder, timeout, self.environment
+            )
+            return result is not None and result.code != 0 and self._failed_as_meant(result.printed)
         finally:
             if self.leaves:
                 (folder / self.leaves).unlink(missing_ok=True)
@@ -121,7 +118,7 @@ class ScriptRecipe(Recipe):
         return {name: resources.files(home).joinpath(name).read_text(encoding="utf-8") for name, home in homes.items()}
 
     def fails(self, folder: Path, host: Host, timeout: float) -> bool:
-        result = host.run_python(["-B", *self._arguments], folder, timeout, self.environment)
+        result = host.run_python([["-B", *self._arguments]], folder, timeout, self.environment)
         if result is None or not result.code:
             return False
         lines = result.printed.splitlines()

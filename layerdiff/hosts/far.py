@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from layerdiff.core.text import command, size
 from layerdiff.hosts import values
 from layerdiff.hosts.cargo import Cargo, FarFile, Files, ModelBytes, Results, Spare, one_file
 from layerdiff.hosts.frames import Garbled
-from layerdiff.hosts.host import Calls, Finished, Host
+from layerdiff.hosts.host import Calls, Finished, Host, Steps
 from layerdiff.hosts.link import Link
 from layerdiff.hosts.receiving import check_store, receive_store
 from layerdiff.hosts.shipping import Shipping
@@ -158,13 +158,11 @@ class FarHost(Host):
         finally:
             self._lock.release()
 
-    def run_python(
-        self, arguments: Sequence[str], folder: Path, timeout: float, environment: Mapping[str, str] | None = None
-    ) -> Finished | None:
+    def run_python(self, steps: Steps, folder: Path, timeout: float, environment: Mapping[str, str]) -> Finished | None:
         with self._turn():
             parcel = self._shipping.copy(folder, {file.name: () for file in folder.iterdir() if file.is_file()})
-            settings = {"name": parcel.name, "timeout": timeout, "environment": dict(environment or {})}
-            result = self._request("run_python", arguments=list(arguments), **settings)
+            settings = {"name": parcel.name, "timeout": timeout, "environment": dict(environment)}
+            result = self._request("run_python", steps=steps, **settings)
             self._shipping.after_call([parcel.name])
         return result and Finished(*result)
 

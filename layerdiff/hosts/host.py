@@ -1,8 +1,6 @@
 """What backends ask of the interpreter that their runtime lives in, and the answers of this one."""
 
 import functools
-import subprocess
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +11,10 @@ from layerdiff.core.report import Interpreter
 from layerdiff.data.files import existing
 from layerdiff.hosts import machine
 from layerdiff.hosts.cargo import Cargo, one_file
+from layerdiff.hosts.steps import StepRunner
 from layerdiff.hosts.worker import Worker
+
+Steps = Sequence[Sequence[str]]  # for each, the arguments of a new interpreter
 
 
 class Package(NamedTuple):
@@ -77,10 +78,8 @@ class Host(ABC):
         """It starts at once. For a far host, the module must be one that runs in Python 3.8."""
 
     @abstractmethod
-    def run_python(
-        self, arguments: Sequence[str], folder: Path, timeout: float, environment: Mapping[str, str] | None = None
-    ) -> Finished | None:
-        """A new interpreter like its own, among the files of this folder. None if it does not end in time."""
+    def run_python(self, steps: Steps, folder: Path, timeout: float, environment: Mapping[str, str]) -> Finished | None:
+        """Among the files of this folder, up to the first step that fails. None if one does not end in time."""
 
     @abstractmethod
     def file(self, path: Any, what: str) -> Cargo:
@@ -134,21 +133,9 @@ class ThisHost(Host):
     def worker(self, module: str, title: str, timeout: float, environment: Mapping[str, str] | None = None) -> Calls:
         return LocalWorker(module, title, timeout, environment)
 
-    def run_python(
-        self, arguments: Sequence[str], folder: Path, timeout: float, environment: Mapping[str, str] | None = None
-    ) -> Finished | None:
-        try:
-            result = subprocess.run(
-                [sys.executable, *arguments],
-                cwd=folder,
-                env=machine.python_environment(dict(environment or {})),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                timeout=timeout,
-            )
-        except subprocess.TimeoutExpired:
-            return None
-        return Finished(result.returncode, result.stdout.decode(errors="replace"))
+    def run_python(self, steps: Steps, folder: Path, timeout: float, environment: Mapping[str, str]) -> Finished | None:
+        result = StepRunner().run(steps, folder, timeout, environment)
+        return result and Finished(*result)
 
     def file(self, path: Any, what: str) -> Cargo:
         return one_file(existing(path, what).resolve())

@@ -110,8 +110,3 @@ def fingerprint(folder: str, names: Sequence[str]) -> str | None:
 
 def can_write(folder: str) -> bool:
     return os.access(folder, os.W_OK | os.X_OK)
-
-
-def python_environment(more: dict[str, str]) -> dict[str, str]:
-    """For a new interpreter that is to find what this one does."""
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **more}

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, Iterator, NoReturn
 from layerdiff.core.errors import BackendError, InputError, LayerdiffError
 from layerdiff.hosts import machine, values
 from layerdiff.hosts.frames import PULSE_EVERY, Channel, blocks_of
+from layerdiff.hosts.steps import StepRunner
 from layerdiff.hosts.worker import Worker
 
 _ABANDONED = 600.0  # seconds without a pulse, after which the link is gone. A command that is suspended may come back.
@@ -29,7 +30,7 @@ class Server:
     def __init__(self, channel: Channel, folder: Path) -> None:
         self._channel, self._folder = channel, folder
         self._workers: dict[int, Worker] = {}
-        self._script: subprocess.Popen[bytes] | None = None
+        self._scripts = StepRunner()
         self._busy = False
         self._janitor = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _JANITOR, str(folder)],
@@ -87,9 +88,7 @@ class Server:
         try:
             for worker in list(self._workers.values()):
                 worker.kill()
-            if self._script:
-                self._script.kill()
-                self._script.wait()
+            self._scripts.kill()
             shutil.rmtree(self._folder, ignore_errors=True)
             self._janitor.kill()
             self._janitor.wait()
@@ -150,23 +149,8 @@ class Server:
         (self._folder / Path(cargo["path"]).parts[0]).mkdir(exist_ok=True)
         return path
 
-    def run_python(
-        self, arguments: list[str], name: str, timeout: float, environment: dict[str, str]
-    ) -> tuple[int, str] | None:
-        self._script = script = subprocess.Popen(
-            [sys.executable, *arguments],
-            cwd=self._folder / name,
-            env=machine.python_environment(environment),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        try:
-            printed, _ = script.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            script.kill()
-            script.wait()
-            return None
-        return script.returncode, printed.decode(errors="replace")
+    def run_python(self, steps: list[list[str]], name: str, timeout: float, environment: dict[str, str]) -> Any:
+        return self._scripts.run(steps, self._folder / name, timeout, environment)
 
 
 def _placed(at: int, blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:

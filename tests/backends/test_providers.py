@@ -19,7 +19,7 @@ from layerdiff.backends.ort.placement import placement_of
 from layerdiff.backends.ort.providers import formats_switched_on
 from layerdiff.graph.model import Model
 from layerdiff.numerics.formats import FORMATS, round_to
-from tests.support import FIXTURES, OTHERS, changed, feeds_of, findings, interpreter, live, parsed, saved, small
+from tests.support import FIXTURES, OTHERS, changed, feeds_of, findings, interpreter, live, parsed, saved, small, wide
 
 SOFTWARE_GPU = {
     "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
@@ -77,10 +77,20 @@ def test_a_healthy_model_raises_no_alarm(side, name, precision):
 
 @pytest.mark.parametrize("precision", [None, "fp32", "fp16"])
 def test_one_changed_operator_is_the_only_finding(side, precision):
-    model, sample = FAMILIES["transformer"](0)
-    node = next(each.name for each in model.graph.node if each.op_type == "Softmax")
-    feeds, other = sample(np.random.default_rng(0)), changed(model, node, axis=2)
-    assert findings(compare(model, feeds, precision=precision, candidate_model=other, **side)) == [("fault", [node])]
+    model, feeds = wide(128)
+    report = compare(model, feeds, precision=precision, candidate_model=changed(model, "act", "Erf"), **side)
+    assert findings(report) == [("fault", ["act"])]
+
+
+def test_a_real_fault_of_webgpu_becomes_a_reproducer(webgpu):
+    """Its And is wrong where each operand is broadcast along another axis."""
+    b, random = Builder(), np.random.default_rng(0)
+    keys = b("Greater", b.input("x", [2, 1, 1, 32]), 0.0)
+    model = b.model(b("Where", b("And", random.random((1, 1, 32, 32)) < 0.5, keys, name="mask"), 1.0, 0.0))
+    report = bisect(model, repro="r", **webgpu)
+    if report.verdict == "match" and report.outputs[0].max_abs == 0:
+        pytest.skip("this provider does not have the fault")
+    assert findings(report) == [("fault", ["mask"])] and report.reproducer.verified
 
 
 def test_an_overflow_is_named(side):

@@ -5,12 +5,15 @@ import io
 import json
 import pickle
 import shlex
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +26,7 @@ from layerdiff.data.capture import Capture, Instability, Loop, Step
 from layerdiff.data.store import Store
 from layerdiff.hosts import machine, values
 from layerdiff.hosts.frames import Channel, Garbled
+from layerdiff.hosts.opening import open_host
 from layerdiff.hosts.receiving import check_store, receive_store
 from layerdiff.hosts.shipping import Shipping
 from layerdiff.session.opening import open_session
@@ -202,3 +206,26 @@ def test_bf16_as_bits_converts_as_ml_dtypes_does(numbers):
         wanted = x.astype(ml_dtypes.bfloat16).astype(np.float32)
     assert dtypes.name_of(bits.dtype) == "bfloat16" and dtypes.is_foreign(bits.dtype) and not dtypes.is_foreign(x.dtype)
     np.testing.assert_array_equal(dtypes.converted(bits, np.float32), wanted)
+
+
+def test_a_later_step_finds_what_an_earlier_one_wrote():
+    steps = [["-c", "open('made', 'w').write(open('given').read())"], ["-c", "exit(open('made').read())"], ["-V"]]
+    Path("given").write_text("it is there")
+    with open_host(sys.executable) as host:
+        assert host.run_python(steps, Path(), 60, {}) == (1, "it is there\n") and not Path("made").exists()
+        assert host.run_python([["-c", "import time; time.sleep(100)"]], Path(), 0.5, {}) is None
+
+
+def test_a_search_goes_on_after_ctrl_c():
+    """`fix` then verifies its best result, on a new link."""
+    with open_host(sys.executable) as host:
+        worker = host.worker("os", "The runtime", 60)
+        first = worker.call("getpid")
+        threading.Timer(0.5, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1)).start()
+        before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                worker.call("system", command="exec sleep 5")
+        finally:
+            signal.signal(signal.SIGUSR1, before)
+        assert worker.call("getpid") != first and not psutil.pid_exists(first)

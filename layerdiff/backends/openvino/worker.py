@@ -18,6 +18,7 @@ from layerdiff.data.store import Store
 # Importing OpenVINO imports its model converter, which reports each import to its makers. Neither is needed here.
 sys.modules["openvino_telemetry"] = sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 ov: Any = __import__("openvino")
+_ops = ov.opset13 if hasattr(ov, "opset13") else ov.runtime.opset13  # where they were before 2025
 
 _DEVICE = "CPU"
 _PRECISION = "INFERENCE_PRECISION_HINT"
@@ -28,8 +29,8 @@ _EXOTIC = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2
 def _has_bf16(core: Any) -> bool:
     """Without kernels, OpenVINO falls back without a word, or takes the hint and then fails on a product."""
     ones = np.ones((8, 8), np.float32)
-    x = ov.opset13.parameter(ones.shape, ov.Type.f32)
-    product = ov.Model([ov.opset13.matmul(x, ones, False, False)], [x])
+    x = _ops.parameter(ones.shape, ov.Type.f32)
+    product = ov.Model([_ops.matmul(x, ones, False, False)], [x])
     try:
         trial = core.compile_model(product, _DEVICE, {_PRECISION: "bf16"})
         trial(ones)

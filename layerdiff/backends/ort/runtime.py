@@ -75,7 +75,7 @@ class OnnxRuntime(Loader, Runtime):
         words = ["ONNX Runtime", facts["version"], facts["provider"], facts["plugin"]]
         title = " ".join(filter(None, words)) + (f" on {facts['device']}" if facts["device"] else "")
         title += ", unoptimized" if self.level == LEVELS[0] else ""
-        device = facts["device"] or facts["provider"]
+        device = facts["device"] if facts["plugin"] else facts["provider"]
         return Side(settings.name, title, facts["version"], device, settings.precision, options=self.provider_options)
 
     def _is_like(self, other: Source) -> bool:

@@ -94,8 +94,8 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         notes += [RowsMaySwap(ranked)] if ranked else []
     if unconverted := _left_in_fp32(evidence):
         notes.append(LeftInFp32(unconverted))
-    for each in evidence.sides:
-        notes += map(SourceCaveat, each.setup.source.caveats(each.setup.model))
+    own = (text for each in evidence.sides for text in each.setup.source.caveats(each.setup.model))
+    notes += map(SourceCaveat, dict.fromkeys(own))
     return Conclusions(notes=notes)
 
 
