@@ -52,5 +52,10 @@ def _left_in_fp32(fact: caveats.LeftInFp32) -> str:
 
 
 @say.register
+def _summed_in_fp16(fact: caveats.SummedInFp16) -> str:
+    return f"The sums of {count(fact.nodes, 'node')} were held in FP16. That costs more than the emulation shows."
+
+
+@say.register
 def _of_source(fact: caveats.SourceCaveat) -> str:
     return fact.text

@@ -109,7 +109,8 @@ def test_the_provider_needs_the_tensorrt_that_its_library_names():
         pytest.skip("needs onnxruntime-gpu")
     too_new = of_ort.without_tensorrt(host_with("tensorrt==11.0.1", "tensorrt-cu13==11.0.1"), failed)
     assert too_new.state == "needs TensorRT 10, and 11.0.1 is installed"
-    assert "uninstall -y tensorrt tensorrt-cu13 &&" in too_new.fix and too_new.fix.endswith("==10.*'")
+    assert too_new.fix == "python -m pip install 'tensorrt-cu13==10.*'"
+    assert "uninstall -y tensorrt-cu12 &&" in of_ort.without_tensorrt(host_with("tensorrt-cu12==11.0.1"), failed).fix
     assert of_ort.without_tensorrt(host_with("tensorrt==10.16.1"), failed).state == "fell back"
 
 

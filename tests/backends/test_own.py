@@ -11,7 +11,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from layerdiff import BackendError, InputError, bisect, compare
-from tests.support import findings, interpreter, live, parsed, saved, small
+from layerdiff.graph import files
+from tests.support import findings, interpreter, live, parsed, saved, small, wide
 
 WRONG_TANH = """import numpy as np
 from onnx.reference import ReferenceEvaluator
@@ -163,3 +164,12 @@ def test_a_callable_that_cannot_reach_a_worker_or_crashes_it():
         compare(*small(), candidate=lambda path: lock)
     with pytest.raises(BackendError, match="SIGABRT"):
         compare(*small(), candidate=lambda path: os.abort())
+
+
+def test_a_large_model_reaches_it_with_its_weights_beside_it(monkeypatch):
+    def load(path):
+        assert Path(f"{path}.data").stat().st_size > Path(path).stat().st_size
+        return by_numpy(path)
+
+    monkeypatch.setattr(files, "_ONE_FILE_LIMIT", 1)
+    assert compare(*wide(), candidate=load).verdict == "match"

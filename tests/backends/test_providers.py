@@ -83,14 +83,15 @@ def test_one_changed_operator_is_the_only_finding(side, precision):
 
 
 def test_a_real_fault_of_webgpu_becomes_a_reproducer(webgpu):
-    """Its And is wrong where each operand is broadcast along another axis."""
+    """An And is wrong after another, whose operands are broadcast otherwise to the same shape."""
     b, random = Builder(), np.random.default_rng(0)
     keys = b("Greater", b.input("x", [2, 1, 1, 32]), 0.0)
-    model = b.model(b("Where", b("And", random.random((1, 1, 32, 32)) < 0.5, keys, name="mask"), 1.0, 0.0))
+    masks = [b("And", random.random((1, 1, 32, size)) < 0.5, keys, name=f"mask{size}") for size in (1, 32)]
+    model = b.model(b("Add", *(b("Where", each, 1.0, 0.0) for each in masks)))
     report = bisect(model, repro="r", **webgpu)
     if report.verdict == "match" and report.outputs[0].max_abs == 0:
         pytest.skip("this provider does not have the fault")
-    assert findings(report) == [("fault", ["mask"])] and report.reproducer.verified
+    assert findings(report) in ([("fault", ["mask1"])], [("fault", ["mask32"])]) and report.reproducer.verified
 
 
 def test_an_overflow_is_named(side):
@@ -227,3 +228,9 @@ def test_a_kernel_is_traced_to_its_node():
     placement = placement_of(model, kernels, "Tensorrt")
     assert placement.elsewhere == {"a_b_node": "CPU", "a_node": "CPU", "c_node": "CUDA", "Attention_0": "CPU"}
     assert placement.own == 0 and "c_node" not in placement.on_cpu
+
+
+def test_a_note_says_why_a_shader_errs_more_than_the_emulation(webgpu):
+    exact, narrow = (compare(*wide(2048), precision=each, **webgpu) for each in ("fp32", "fp16"))
+    assert narrow.verdict == "rounding" and narrow.outputs[0].rel_l2 > 2 * narrow.emulated["fp16"]
+    assert any("were held in FP16" in note for note in narrow.notes) and not exact.notes

@@ -9,8 +9,8 @@ from layerdiff.hosts.host import Host, Package
 
 _PLAIN, _GPU = "onnxruntime", "onnxruntime-gpu"
 # All of these install the module `onnxruntime`.
-_BUILDS = ("directml", "migraphx", "openvino", "rocm", "silicon", "training")
-_PACKAGES = (_PLAIN, _GPU, *(f"onnxruntime-{each}" for each in _BUILDS))
+_SPECIAL = [f"onnxruntime-{each}" for each in ("directml", "migraphx", "openvino", "rocm", "silicon", "training")]
+_PACKAGES = (_PLAIN, _GPU, *_SPECIAL)
 _JETSON = "On a Jetson, the GPU build is NVIDIA's wheel for its JetPack, which pip would replace with another."
 
 
@@ -25,10 +25,6 @@ def clash(host: Host) -> str | None:
     return f"{listing(names)} are installed over each other" if len(names) > 1 else None
 
 
-def _pinned(package: Package, extras: str = "") -> str:
-    return f"{package.name}{extras}=={package.version}"
-
-
 def cure(host: Host, has_gpu: bool) -> str | None:
     """For a module that is missing, damaged or mixed. It keeps the version, since that is what is under test.
 
@@ -39,8 +35,10 @@ def cure(host: Host, has_gpu: bool) -> str | None:
         return install(host, _PLAIN)
     if host.machine.is_jetson and any(each.name == _GPU for each in present):
         return None
-    kept = max(present, key=lambda each: (has_gpu if each.name == _GPU else 0.5, each.name != _PLAIN))
-    return replace(host, [each.name for each in present], _pinned(kept))
+    # A special build was chosen on purpose. The GPU's may only have come with layerdiff.
+    preferred = (_GPU, *_SPECIAL, _PLAIN) if has_gpu else (*_SPECIAL, _PLAIN, _GPU)
+    kept = min(present, key=lambda each: preferred.index(each.name))
+    return replace(host, [each.name for each in present], f"{kept.name}=={kept.version}")
 
 
 def examine_packages(host: Host, has_gpu: bool) -> list[Component]:
@@ -51,10 +49,11 @@ def examine_packages(host: Host, has_gpu: bool) -> list[Component]:
 
 
 def cure_for_cuda(host: Host) -> str | None:
-    present, extras = installed(host), "[cuda,cudnn]"
+    present = installed(host)
     if host.machine.is_jetson:
         return None
-    wanted = next((_pinned(each, extras) for each in present if each.name == _GPU), _GPU + extras)
+    versions = [each.version for each in present if each.name == _GPU] or [each.version for each in present]
+    wanted = f"{_GPU}[cuda,cudnn]" + (f"=={versions[0]}" if versions else "")
     if all(each.name == _GPU for each in present):
         return install(host, wanted)
     return replace(host, [each.name for each in present], wanted)
@@ -74,6 +73,9 @@ def without_tensorrt(host: Host, failed: Component) -> Component:
     if len(needed) != 1 or not cuda or (ours and not others):
         return dataclasses.replace(failed, fix=cure_for_cuda(host))
     state = f"needs TensorRT {needed[0]}" + (f", and {others[0].version} is installed" if others else "")
-    package = f"tensorrt-cu{max(cuda)}=={needed[0]}.*"
-    fix = replace(host, [each.name for each in ours], package) if ours else install(host, package)
+    package = f"tensorrt-cu{max(cuda)}"
+    # Pip takes its own package back a version, and so removes nothing if that fails. One for another CUDA has to go.
+    foreign = [each.name for each in ours if each.name != "tensorrt" and not each.name.startswith(package)]
+    wanted = f"{package}=={needed[0]}.*"
+    fix = replace(host, foreign, wanted) if foreign else install(host, wanted)
     return Component(failed.name, state, False, fix)

@@ -11,6 +11,7 @@ from layerdiff.graph.all_graphs import AllGraphs
 from layerdiff.graph.model import Node
 from layerdiff.graph.repeats import multiplies
 from layerdiff.graph.retype import inlined
+from layerdiff.judge.algorithms import FP16_ACCUMULATOR
 from layerdiff.judge.stretch import LONG_STRETCH
 
 
@@ -66,6 +67,13 @@ class LeftInFp32(Fact):
 
 
 @dataclass(frozen=True)
+class SummedInFp16(Fact):
+    """So many nodes' errors show an FP16 accumulator, which no emulation has."""
+
+    nodes: int
+
+
+@dataclass(frozen=True)
 class SourceCaveat(Fact):
     """What a backend says of itself."""
 
@@ -94,6 +102,9 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         notes += [RowsMaySwap(ranked)] if ranked else []
     if unconverted := _left_in_fp32(evidence):
         notes.append(LeftInFp32(unconverted))
+    summed = side.having(lambda each: FP16_ACCUMULATOR in (each.detail or "")) if side.assumed.fp16_steps else []
+    if summed:
+        notes.append(SummedInFp16(len(summed)))
     own = (text for each in evidence.sides for text in each.setup.source.caveats(each.setup.model))
     notes += map(SourceCaveat, dict.fromkeys(own))
     return Conclusions(notes=notes)
