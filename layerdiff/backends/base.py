@@ -164,6 +164,7 @@ class Runtime(Source):
             raise
         except BackendError as error:
             state = f"{error.problem} {error.words}" if isinstance(error, Unavailable) else str(error)
+            state = state.replace(settings.host.where, "")  # a report holds no command
             return Component(settings.name, " ".join(state.split())[:300], False, fix)
 
     def self_test(self) -> None:

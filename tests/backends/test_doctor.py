@@ -51,6 +51,7 @@ def test_its_cures_for_onnx_runtime_work(cli, monkeypatch):
 
     bare = doctor()
     assert bare.code == 3 and not components(bare)["NumPy"]["ok"]
+    assert components(bare)["ort"]["state"] == "ONNX Runtime is not installed."
     shell(components(bare)["ort"]["fix"])
     version = components(doctor())["ort"]["state"].split()[2]
 
