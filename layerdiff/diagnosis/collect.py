@@ -52,6 +52,7 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
         session.inputs,
         assumed,
         may_presume=traits.unknown_formats or (not side.live and traits.gpu is not False),
+        may_be_shader=traits.gpu is None,
         memory=session.workspace.memory // 2,  # the runtimes may still be at work
         progress=session.progress,
         activity=f"Replaying the {side.role}'s nodes",

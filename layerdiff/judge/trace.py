@@ -15,6 +15,7 @@ from layerdiff.data.store import Store
 from layerdiff.data.trace import Trace
 from layerdiff.graph import weights
 from layerdiff.graph.model import Model, Node
+from layerdiff.judge import shader
 from layerdiff.judge.decide import judge_sample, judge_stretch
 from layerdiff.judge.evaluate import CannotReplay, Evaluator
 from layerdiff.judge.judgement import Assumptions, Judgement, Status
@@ -95,8 +96,8 @@ class JudgedTrace:
 class TraceJudge:
     """Judges a side's tensors as they are observed, and learns from each which arithmetic to expect of the others.
 
-    `may_presume` is for a side that may have used any format, for all that its settings say. `misleading` names
-    are known to mean other tensors on that side.
+    `may_presume` is for a side that may have used any format, for all that its settings say, and `may_be_shader`
+    for one of unknown origin. `misleading` names are known to mean other tensors on that side.
     """
 
     def __init__(
@@ -107,12 +108,14 @@ class TraceJudge:
         *,
         may_presume: bool,
         memory: int,
+        may_be_shader: bool = False,
         progress: Progress = silent,
         activity: str = "",
         misleading: Collection[str] = (),
     ) -> None:
         self._evaluator, self._model, self._inputs, self._assumed = evaluator, evaluator.model, inputs, assumed
         self._may_presume, self._memory, self._progress, self._activity = may_presume, memory, progress, activity
+        self._may_be_shader = may_be_shader
         self._stretches: dict[str, Stretch] = {}
         self._judgements: dict[str, Judgement] = {}
         self._mismatched = list(misleading)
@@ -144,6 +147,8 @@ class TraceJudge:
         if (learned := self._learn()) != self._assumed:
             self._assumed = learned
             self._judge(self._distinct(name for name, judgement in self._judgements.items() if not judgement.settled))
+        if self._may_be_shader and not self._assumed.fp16_steps:
+            self._try_as_shader()
         self._drop_mismatched()
 
     def _stretch(self, targets: list[str], store: Store, left_out: Collection[str] = ()) -> Stretch:
@@ -192,6 +197,20 @@ class TraceJudge:
             judgement.arithmetic is Precision.FP32 and any(map(multiplies, self._stretches[name].working))
             for name, judgement in self._judgements.items()
         )
+
+    def _try_as_shader(self) -> None:
+        suspects = [name for name, judgement in self._judgements.items() if judgement.status is Status.FAULT]
+        stretches = [
+            each
+            for each in self._distinct(suspects)
+            if each.length < LONG_STRETCH and Precision.FP16 in self._assumed.formats_of(each)
+        ]
+        as_shader = dataclasses.replace(self._assumed, fp16_steps=True)
+        results = self._judged(stretches, as_shader)
+        sound = {name for result in results for name, each in result.items() if each.status is Status.SOUND}
+        if shader.is_the_rule(sound.intersection(suspects), self._judgements, self._stretches):
+            self._assumed = as_shader
+            self._adopt(stretches, results)
 
     def _drop_mismatched(self) -> None:
         """A wrong tensor whose readers are wrong by just the opposite is no fault: it is not what they read."""

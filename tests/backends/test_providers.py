@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 from benchmarks.graphs import FAMILIES, Builder
+from benchmarks.verdicts import judged
 from layerdiff import BackendError, bisect, compare
 from layerdiff.backends import registry
 from layerdiff.backends.ort import probe
@@ -62,9 +63,26 @@ def webgpu(monkeypatch):
     return side_for("webgpu", monkeypatch)
 
 
+@pytest.fixture
+def openvino(monkeypatch):
+    """The plugin where it runs."""
+    return side_for("openvino built in" if why_not("ort:openvino") else "openvino plugin", monkeypatch)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", [*FAMILIES, *RECORDED])
-def test_a_healthy_model_raises_no_alarm(side, name, precision):
+def test_a_healthy_model_raises_no_alarm_in_openvino(openvino, name, precision):
+    assert_healthy(openvino, name, precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", ["convolutional", "transformer", "recurrent", "llama-fp16"])
+def test_a_healthy_model_raises_no_alarm_in_webgpu(webgpu, name, precision):
+    """Fewer, since a software GPU compiles each shader for seconds. `benchmarks.providers` runs many on a real one."""
+    assert_healthy(webgpu, name, precision)
+
+
+def assert_healthy(side, name, precision):
     if name in FAMILIES:
         model, sample = FAMILIES[name](0)
         feeds = sample(np.random.default_rng(0))
@@ -234,3 +252,10 @@ def test_a_note_says_why_a_shader_errs_more_than_the_emulation(webgpu):
     exact, narrow = (compare(*wide(2048), precision=each, **webgpu) for each in ("fp32", "fp16"))
     assert narrow.verdict == "rounding" and narrow.outputs[0].rel_l2 > 2 * narrow.emulated["fp16"]
     assert any("were held in FP16" in note for note in narrow.notes) and not exact.notes
+
+
+def test_a_shaders_saved_tensors_raise_no_alarm(webgpu, tmp_path):
+    model, feeds = wide(2048)
+    np.savez("model.npz", **feeds)
+    outcomes = judged(Path(saved(changed(model, "act", "Erf"))), tmp_path, webgpu["candidate"], "fp16")[2]
+    assert {each["verdict"] for each in outcomes.values()} == {"rounding"}
