@@ -12,7 +12,6 @@ import numpy as np
 from benchmarks.graphs import Builder
 from benchmarks.tangles import alarms
 from layerdiff import LayerdiffError, compare
-from layerdiff.backends import registry
 
 
 def _flat(b, *shape):
@@ -72,7 +71,7 @@ def trial(values, candidate, precision):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidate", default="ort", choices=registry.names())
+    parser.add_argument("--candidate", default="ort")
     parser.add_argument("--precisions", nargs="+", default=["fp32"])
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()

@@ -15,7 +15,6 @@ import numpy as np
 from benchmarks.graphs import Builder
 from benchmarks.tangles import alarms
 from layerdiff import LayerdiffError, compare
-from layerdiff.backends import registry
 
 IMAGE, HEADS, SIGNAL = (1, 8, 45, 60), (1, 8, 128, 64), (1, 16000, 1)
 _TWICE, _SIZES = np.float32([1, 1, 2, 2]), np.int64([1, 8, 100, 77])
@@ -92,7 +91,7 @@ def trial(name, candidate, precision):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidate", default="ort", choices=registry.names())
+    parser.add_argument("--candidate", default="ort")
     parser.add_argument("--precisions", nargs="+", default=["fp32"])
     parser.add_argument("--jobs", type=int, default=2)
     arguments, counts = parser.parse_args(), Counter()

@@ -13,7 +13,6 @@ from onnx import TensorProto
 
 from benchmarks.graphs import Builder
 from layerdiff import LayerdiffError, compare
-from layerdiff.backends import registry
 
 _SIDE = 12
 _SHAPE = [2, _SIDE, _SIDE, _SIDE]
@@ -82,7 +81,7 @@ def alarms(report):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidate", default="emulate", choices=registry.names())
+    parser.add_argument("--candidate", default="emulate")
     for flag, default in (("--seed", 3000), ("--graphs", 400), ("--jobs", 2)):
         parser.add_argument(flag, type=int, default=default)
     arguments, outcomes = parser.parse_args(), Counter()

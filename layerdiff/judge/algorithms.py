@@ -4,7 +4,7 @@ Those of one operator are on its kernel in `numerics/ops`.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from layerdiff.numerics.formats import (
     Format,
     Mode,
     is_unquantized_float,
+    repetitive,
     widen,
 )
 from layerdiff.numerics.ops.base import Algorithm
@@ -35,6 +36,7 @@ FP16_ACCUMULATOR = "FP16 accumulator"
 _TERMS_PER_STEP = 8
 _TERM_BY_TERM_LEAN = 0.25  # such sums have few channels, and on a flat image each errs alike everywhere
 _REDUCTION_STEPS = 16  # ONNX Runtime's FP16 pooling on ARM adds a window in FP16; longer sums are added in trees
+_MOST_EQUAL_STEPS = 256  # as many as a thread adds in WebGPU's reductions, at a cost of 3%. More is worth a finding
 
 
 def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
@@ -42,6 +44,8 @@ def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
     if fmt is FP16 and case.computed.summed_sizes and case.assumed.fuses:  # no kernel has been seen to add in BF16
         yield _fp16_accumulator(case)
     rounds_steps = fmt is FP16 and case.assumed.fp16_steps
+    if rounds_steps and case.computed.summed_sizes and _has_equal_terms(case):
+        yield _equal_terms_in_fp16(case, case.computed.summed_sizes)
     for each in case.computed.algorithms:
         if (each.on_cpu or case.assumed.gpu) and (rounds_steps or not each.fp16_steps):
             yield each
@@ -61,6 +65,22 @@ def _fp16_accumulator(case: Case) -> Algorithm:
         steps, leans = (terms, leans) if term_by_term else (terms / _TERMS_PER_STEP, 0.0)
     growth = math.sqrt(1 + steps / 4)  # the mean square of the partial sums is half the last, and a spread is two
     return Algorithm(FP16_ACCUMULATOR, lambda _: growth * case.bound(FP16), leans=leans)
+
+
+def _has_equal_terms(case: Case) -> bool:
+    operands = (case.replay.values[name] for name in case.replay.stretch.last.inputs[:2] if name)
+    return all(repetitive(each, zeros_count=False) for each in operands if is_unquantized_float(each))
+
+
+def _equal_terms_in_fp16(case: Case, summed_sizes: Callable[[], Array]) -> Algorithm:
+    """They are all rounded the same way: on average by half a unit of half the sum, if they have one sign."""
+
+    def allowance(u: float) -> Array:
+        one_sided = np.nan_to_num(case.exact**2 / summed_sizes())
+        lost = min(case.computed.terms, _MOST_EQUAL_STEPS) * u / 4 * one_sided
+        return _fp16_accumulator(case).allowance(u) + lost
+
+    return Algorithm(f"{FP16_ACCUMULATOR}, equal terms", allowance, leans=1.0)
 
 
 def _subnormal(values: Array) -> Array:

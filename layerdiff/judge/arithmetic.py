@@ -105,7 +105,8 @@ def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:
     if case.opaque and not result.holds:
         result = _fits_noise(case, fmt, error, allowance.each)
     if result.holds and rows and (rows.whatever_came_before or not case.opaque):
-        excess = fit(np.asarray(rows.of(error)), Allowance(rows.bound(case.unit(fmt)))).excess
+        unit, more = case.unit(fmt), hypothesis.algorithm.row_roundings if hypothesis.algorithm else 0.0
+        excess = fit(np.asarray(rows.of(error)), Allowance(rows.bound(unit) + more * unit)).excess
         if excess > result.excess:
             return replace(result, excess=excess, check=Check.SCALE, scale=excess)
     return result

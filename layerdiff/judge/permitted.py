@@ -8,7 +8,18 @@ from layerdiff.judge import algorithms
 from layerdiff.judge.case import Case
 from layerdiff.judge.hypothesis import Ground, Hypothesis
 from layerdiff.judge.variants import Rounding
-from layerdiff.numerics.formats import BF16, FORMATS, FP16, FP32, TF32, Format, Mode, storage, varied
+from layerdiff.numerics.formats import (
+    BF16,
+    FORMATS,
+    FP16,
+    FP32,
+    TF32,
+    Format,
+    Mode,
+    is_unquantized_float,
+    storage,
+    varied,
+)
 
 # How the two factors are rounded. Tensor cores truncate whatever they are given, and some kernels round first.
 _TF32_MODES = (
@@ -39,11 +50,18 @@ def _by_storage(case: Case) -> Iterator[Hypothesis]:
         return
     few = not varied(case.actual)
     shown = case.actual.itemsize == 2 or not (few or _fits_anyway(case, case.stored[0]))
-    for fmt in case.stored:
+    for fmt in (FP16, BF16) if _may_have_cancelled(case) else case.stored:
         if shown or fmt in case.permitted:
             yield from _in_narrow(case, fmt, Ground.STORED if shown else Ground.PERMITTED)
     if few and not shown and case.actual.any():
         yield from (Hypothesis(fmt, Ground.ACCIDENT) for fmt in reversed(case.stored) if fmt not in case.permitted)
+
+
+def _may_have_cancelled(case: Case) -> bool:
+    """A difference of close FP16 values has so few digits that BF16 holds it too. Its operands show which it was."""
+    if case.stored != [BF16, FP16] or case.permitted != [FP16]:
+        return False
+    return not any(BF16 in storage(value) for value in filter(is_unquantized_float, case.replay.feeds.values()))
 
 
 def _fits_anyway(case: Case, fmt: Format) -> bool:

@@ -259,3 +259,21 @@ def test_a_shaders_saved_tensors_raise_no_alarm(webgpu, tmp_path):
     np.savez("model.npz", **feeds)
     outcomes = judged(Path(saved(changed(model, "act", "Erf"))), tmp_path, webgpu["candidate"], "fp16")[2]
     assert {each["verdict"] for each in outcomes.values()} == {"rounding"}
+
+
+@pytest.mark.parametrize("length", [17, 197, 5000])
+def test_a_softmax_beside_a_sink_is_rounding(webgpu, length):
+    b = Builder()
+    x = b.normal(256, length, scale=0.3) + 9 * np.eye(1, length, dtype=np.float32)
+    report = compare(b.model(b("Softmax", b.input("x", x.shape))), {"x": x}, precision="fp16", **webgpu)
+    assert report.verdict == "rounding"
+
+
+def test_digits_that_cancelled_in_fp16_are_no_sign_of_bf16(webgpu):
+    b = Builder()
+    feeds = {"x": b.normal(1, 8, 32, 32, scale=0.1, mean=5)}
+    model = b.model(
+        b("InstanceNormalization", b("Neg", b.input("x", [1, 8, 32, 32])), np.ones(8, "f"), np.zeros(8, "f"))
+    )
+    report = compare(model, feeds, precision="fp16", max_error=0.1, **webgpu)
+    assert report.verdict == "rounding" and report.layers[-1].arithmetic == "fp16"

@@ -187,6 +187,24 @@ def a_shaders_sum_term_by_term():
 
 
 @pair
+def a_shaders_sum_of_equal_terms():
+    x, w = half(np.full((32, 200), 0.1)), half(np.full((200, 32), 0.005))
+    right, wrong, model = accumulated(x, w, 1), half(product(x, w) * 1.04), one("MatMul", x, w)
+    in_fp16 = {"formats": ["fp16"]}
+    return Pair("FP16, FP16 accumulator, equal terms", model, x, right, wrong, SHADER | in_fp16, unless=in_fp16)
+
+
+@pair
+def a_shaders_softmax_beside_a_sink():
+    """The first of 64 threads starts with the sink, and loses each of its other terms."""
+    x = half(NORMAL(64, 2048, scale=0.3) + 8.5 * np.eye(1, 2048))
+    powers = np.exp(np.float16(x - x.max(-1, keepdims=True)))
+    threads = sum(np.split(powers, 32, axis=1))
+    right, model = half(powers / threads.sum(-1, keepdims=True)), one("Softmax", x)
+    return Pair("FP16, row sum in FP16", model, x, right, half(right * 1.01), SHADER, unless={"fp16_steps": False})
+
+
+@pair
 def a_shaders_erf():
     x = np.float16(X)
     t, total = np.float16(1) / (np.float16(1) + np.float16(0.3275911) * np.abs(x)), np.float16(0)

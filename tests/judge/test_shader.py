@@ -1,11 +1,12 @@
-"""Saved tensors may be a shader's, unless a node stands out among its kind."""
+"""A shader's FP16, told from a fault and from BF16."""
 
 import numpy as np
 import pytest
 
 from benchmarks.graphs import Builder
 from layerdiff import compare
-from tests.judge.support import half
+from layerdiff.numerics.formats import BF16, FP16, round_to, storage
+from tests.judge.support import half, judged
 from tests.judge.test_hypotheses import accumulated
 from tests.support import findings
 
@@ -38,3 +39,15 @@ def test_the_same_error_in_one_node_alone_is_a_fault(others):
 
 def test_a_shaders_fault_is_still_named():
     assert findings(judged_from_a_file([SHADER] * 4, factor=1.02)) == [("fault", ["product3"])]
+
+
+@pytest.mark.parametrize(("fmt", "name"), [(FP16, "fp16"), (BF16, "bf16")])
+def test_a_result_with_few_digits_is_named_by_its_operands(fmt, name):
+    """A norm as a factor and a shift: with a large mean, the two nearly cancel."""
+    b = Builder()
+    x = round_to(b.normal(8, 512, scale=0.1, mean=5), fmt)
+    factor = 1 / x.std(-1, keepdims=True)
+    y = round_to(x * factor, fmt) - round_to(x.mean(-1, keepdims=True) * factor, fmt)
+    model = b.model(b("LayerNormalization", b.input("x", x.shape), np.ones(512, np.float32), name="y"))
+    assert BF16 in storage(y)
+    assert judged(model, {"x": x}, {"y_out": y}, formats=["fp16"]).judgements["y_out"].arithmetic == name

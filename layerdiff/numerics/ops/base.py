@@ -63,6 +63,7 @@ class Algorithm:
     allowance: Callable[[float], Array]  # from the format's unit
     on_cpu: bool = True
     fp16_steps: bool = False  # it costs this only in an FP16 kernel that rounds every step
+    row_roundings: float = 0.0  # that a whole row may share, beyond those of its `RowScale`
     leans: float = 0.0  # the share of what it adds to the allowance that may be one-sided
     coarse: bool = False  # even in FP32, it errs by far more than FP32's rounding
     usual: bool = False  # common runtimes do so in FP32, so it is also allowed for where the node is not observed

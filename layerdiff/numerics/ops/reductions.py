@@ -23,6 +23,7 @@ from layerdiff.numerics.ops.base import (
 from layerdiff.numerics.ops.windows import Windows
 
 ROW_ROUNDINGS = 4  # that a whole row may share: of its terms, their sum, its reciprocal, and the product with that
+_THREADS = 64  # among which ONNX Runtime's WebGPU provider shares a softmax's row
 
 
 def summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array | int) -> Computed:
@@ -224,9 +225,21 @@ def _softmax(call: Call) -> Computed:
 
     computed = Computed([y], lambda: spread(x), inner=lambda: spread(shifted), fp32_unit=DIVISION_UNIT, terms=terms)
     if call.op == "Softmax":
+        computed.algorithms.append(_row_sum_in_fp16(y, lambda: spread(x), terms))
         computed.drift = lambda: row_drift(y, terms)
         computed.rows = RowScale(lambda error: error.sum(axes), row_sum_bound, whatever_came_before=True)
     return computed
+
+
+def _row_sum_in_fp16(y: Array, spread: Callable[[], Array], terms: int) -> Algorithm:
+    """Each thread adds its share of the row one by one, and a tree adds the threads. Every step rounds the divisor."""
+    steps = math.log2(min(max(terms, 1), _THREADS)) + math.sqrt(terms / _THREADS)
+
+    def allowance(u: float) -> Array:
+        # Beside an attention sink each step may lose a whole unit, and a lean may fill only half of its allowance.
+        return u * (spread() + 2 * steps * y) + FP16_STEP
+
+    return Algorithm("row sum in FP16", allowance, fp16_steps=True, row_roundings=steps, leans=1.0)
 
 
 KERNELS: dict[str, Kernel] = {
