@@ -36,7 +36,7 @@ FP16_ACCUMULATOR = "FP16 accumulator"
 _TERMS_PER_STEP = 8
 _TERM_BY_TERM_LEAN = 0.25  # such sums have few channels, and on a flat image each errs alike everywhere
 _REDUCTION_STEPS = 16  # ONNX Runtime's FP16 pooling on ARM adds a window in FP16; longer sums are added in trees
-_MOST_EQUAL_STEPS = 256  # as many as a thread adds in WebGPU's reductions, at a cost of 3%. More is worth a finding
+_MOST_EQUAL_STEPS = 256  # as many as a thread adds in WebGPU's reductions; what more would lose is worth a finding
 
 
 def of(case: Case, fmt: Format) -> Iterator[Algorithm]:

@@ -188,7 +188,8 @@ def a_shaders_sum_term_by_term():
 
 @pair
 def a_shaders_sum_of_equal_terms():
-    x, w = half(np.full((32, 200), 0.1)), half(np.full((200, 32), 0.005))
+    """A flat image with a little detail. Results that were all one value would be one draw, and get a wider margin."""
+    x, w = half(np.where(NORMAL(64, 200) < 1.3, 0.1, np.abs(NORMAL(64, 200)) / 8)), half(np.full((200, 32), 0.005))
     right, wrong, model = accumulated(x, w, 1), half(product(x, w) * 1.04), one("MatMul", x, w)
     in_fp16 = {"formats": ["fp16"]}
     return Pair("FP16, FP16 accumulator, equal terms", model, x, right, wrong, SHADER | in_fp16, unless=in_fp16)
