@@ -22,7 +22,6 @@ from layerdiff.numerics.formats import (
     Format,
     Mode,
     is_unquantized_float,
-    repetitive,
     widen,
 )
 from layerdiff.numerics.ops.base import Algorithm
@@ -44,7 +43,7 @@ def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
     if fmt is FP16 and case.computed.summed_sizes and case.assumed.fuses:  # no kernel has been seen to add in BF16
         yield _fp16_accumulator(case)
     rounds_steps = fmt is FP16 and case.assumed.fp16_steps
-    if rounds_steps and case.computed.summed_sizes and _has_equal_terms(case):
+    if rounds_steps and case.computed.summed_sizes and case.computed.equal_terms:
         yield _equal_terms_in_fp16(case, case.computed.summed_sizes)
     for each in case.computed.algorithms:
         if (each.on_cpu or case.assumed.gpu) and (rounds_steps or not each.fp16_steps):
@@ -65,11 +64,6 @@ def _fp16_accumulator(case: Case) -> Algorithm:
         steps, leans = (terms, leans) if term_by_term else (terms / _TERMS_PER_STEP, 0.0)
     growth = math.sqrt(1 + steps / 4)  # the mean square of the partial sums is half the last, and a spread is two
     return Algorithm(FP16_ACCUMULATOR, lambda _: growth * case.bound(FP16), leans=leans)
-
-
-def _has_equal_terms(case: Case) -> bool:
-    operands = (case.replay.values[name] for name in case.replay.stretch.last.inputs[:2] if name)
-    return all(repetitive(each, zeros_count=False) for each in operands if is_unquantized_float(each))
 
 
 def _equal_terms_in_fp16(case: Case, summed_sizes: Callable[[], Array]) -> Algorithm:

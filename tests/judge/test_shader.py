@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.graphs import Builder
 from layerdiff import compare
+from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import BF16, FP16, round_to, storage
 from tests.judge.support import half, judged
 from tests.judge.test_hypotheses import accumulated
@@ -37,6 +38,12 @@ def test_the_same_error_in_one_node_alone_is_a_fault(others):
     assert findings(judged_from_a_file([*others, SHADER])) == [("fault", [f"product{len(others)}"])]
 
 
+@pytest.mark.parametrize(("peers", "found"), [(4, []), (6, [("fault", ["product3"])])])
+def test_a_node_stands_out_from_two_and_a_half_times_its_peers_error(peers, found):
+    """It errs 2.1 times as much as peers that round once in 4 terms, and 2.6 times as much as with 6."""
+    assert findings(judged_from_a_file([peers] * 3 + [SHADER])) == found
+
+
 def test_a_shaders_fault_is_still_named():
     assert findings(judged_from_a_file([SHADER] * 4, factor=1.02)) == [("fault", ["product3"])]
 
@@ -51,3 +58,30 @@ def test_a_result_with_few_digits_is_named_by_its_operands(fmt, name):
     model = b.model(b("LayerNormalization", b.input("x", x.shape), np.ones(512, np.float32), name="y"))
     assert BF16 in storage(y)
     assert judged(model, {"x": x}, {"y_out": y}, formats=["fp16"]).judgements["y_out"].arithmetic == name
+
+
+def status_in_a_shader(model, feeds, result):
+    return judged(model, feeds, {"y_out": half(result)}, formats=["fp16"], fp16_steps=True).judgements["y_out"].status
+
+
+@pytest.mark.parametrize(
+    ("terms", "flat", "excused", "named"),
+    [(256, False, 0.0005, 0.002), (64, True, 0.005, 0.01), (256, True, 0.02, 0.025), (4096, True, 0.02, 0.025)],
+)
+def test_what_equal_terms_may_lose_grows_only_up_to_256_of_them(terms, flat, excused, named):
+    b = Builder()
+    x = half(np.where((b.normal(64, terms) < 1.3) & flat, 0.1, np.abs(b.normal(64, terms)) / 8))
+    model, total = b.model(b("ReduceSum", b.input("x", x.shape), np.int64([1]), name="y")), x.sum(1, keepdims=True)
+    statuses = [status_in_a_shader(model, {"x": x}, total * (1 - lost)) for lost in (excused, named)]
+    assert statuses == [Status.SOUND, Status.FAULT]
+
+
+@pytest.mark.parametrize(("flat", "status"), [(True, Status.SOUND), (False, Status.FAULT)])
+def test_the_terms_of_an_attention_are_its_values_and_not_its_keys(flat, status):
+    b = Builder(opset=23)
+    shape = (1, 2, 256, 32)
+    same = np.full(shape, 0.125, np.float32)
+    v = half(np.where((b.normal(*shape) < 1.3) & flat, 1, 1 + np.abs(b.normal(*shape))))
+    feeds = {"q": same, "k": same, "v": v}
+    model = b.model(b("Attention", *(b.input(name, shape) for name in feeds), name="y"))
+    assert status_in_a_shader(model, feeds, 0.995 * np.broadcast_to(v.mean(2, keepdims=True), shape)) is status

@@ -99,6 +99,7 @@ class Computed:
     fp32_unit: float = FP32_UNIT  # how closely FP32 kernels compute it
     summed_sizes: Callable[[], Array] | None = None  # if it is one sum of `terms`: the most that a partial sum can be
     terms: int = 1  # the length of its sums
+    equal_terms: bool = False  # many terms of that one sum are the same value, and so are all rounded the same way
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
     result_on_overflow: Array | float | None = None  # finite, though such an intermediate overflowed
     algorithms: list[Algorithm] = field(default_factory=list)

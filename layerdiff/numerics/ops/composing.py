@@ -54,6 +54,7 @@ def composed(first: Computed, second: Computed, slope: Callable[[], Array | floa
         fp32_unit=max(each.fp32_unit for each in (first, second) if each.spread),
         summed_sizes=(lambda: slope() * sizes() + spread_of(second)) if sizes else None,
         terms=max(first.terms, second.terms),
+        equal_terms=first.equal_terms,
         peak=second.peak or first.peak or (lambda: np.abs(first.values[0])),
         result_on_overflow=second.result_on_overflow,
         algorithms=[*map(in_first, first.algorithms), *map(in_second, second.algorithms)],

@@ -58,6 +58,7 @@ class Attention:
         if not self.k.values.size or not self.q.values.size or self.q.values.shape[1] % self.k.values.shape[1]:
             raise Unsupported
         y, along_scale = self._gathered(lambda block: (block.y, block.along_scale))
+        equal = repetitive(self.v.values, zeros_count=False)
         return Computed(
             [y],
             lambda: self._spread,
@@ -66,8 +67,9 @@ class Attention:
             fp32_unit=DIVISION_UNIT,
             summed_sizes=lambda: self._spread + self._each(lambda block: block.p @ np.abs(block.v)),
             terms=self._terms,
+            equal_terms=equal,
             peak=lambda: self._each(_Block.peak),
-            algorithms=list(self._algorithms()),
+            algorithms=list(self._algorithms(equal)),
         )
 
     def scores(self, stage: Stage) -> Computed:
@@ -106,7 +108,7 @@ class Attention:
         inherited = self._each(_Block.inherited_by_values) if self.v.spread else 0.0
         return np.sqrt((_SCALE_DRIFT * along_scale) ** 2 + (_RESULT_DRIFT * y) ** 2 + of_rows**2) + inherited
 
-    def _algorithms(self) -> Iterator[Algorithm]:
+    def _algorithms(self, equal: bool) -> Iterator[Algorithm]:
         def allowance(u: float) -> Array:
             unit = max(u, DIVISION_UNIT * summing(self._terms, FP32))
             return unit * self._spread + self._each(lambda block: block.past_first_order(unit))
@@ -122,7 +124,7 @@ class Attention:
             return allowance(u) + FAST_TANH * self._each(lambda block: block.response(np.abs(block.capped)))
 
         yield Algorithm("saturated softmax", allowance, leans=1.0)
-        equal = repetitive(self.v.values, zeros_count=False)  # the rates are those of a matrix product
+        # The rates are those of a matrix product.
         yield Algorithm("long sum", long_sum(1 / 2 if equal else 1 / 8), on_cpu=equal, leans=1.0)
         yield Algorithm("softmax in FP32", only_factors, on_cpu=False)
         if self.softcap:

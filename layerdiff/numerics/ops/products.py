@@ -42,6 +42,7 @@ def _bilinear(
         fp32_unit=IEEE_UNIT,
         summed_sizes=lambda: multiply(np.abs(a), np.abs(b)),
         terms=terms,
+        equal_terms=equal,
         peak=lambda: 2 * spread(),
         algorithms=[algorithm],
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array
+from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array, repetitive
 from layerdiff.numerics.ops.base import (
     DIVISION_UNIT,
     IEEE_UNIT,
@@ -44,6 +44,7 @@ def summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array |
         fp32_unit=IEEE_UNIT,
         summed_sizes=lambda: peak() / divisor,
         terms=terms,
+        equal_terms=repetitive(x, zeros_count=False),
         peak=peak,
         algorithms=[long_sum],
     )
