@@ -39,7 +39,7 @@ class Traits:
     resolution: float = 0.0  # relative error of the values as they were written down
     recomputes: bool = False  # a fused kernel may work out again what was returned; assumed of every GPU
     widens_fp16: bool = False  # it computes FP16 nodes in FP32, and hands their results on unrounded
-    fp16_steps: bool = False  # an FP16 kernel may round each step, as a shader does, with no wider accumulator
+    shader: bool = False  # its kernels may be shaders, which round each FP16 step and approximate FP32 angles
     rounds_once: bool = False  # it rounds each node's result and nothing else, and its readers get just that
     literal: bool = False  # it computes node by node as the graph says, so it is judged only where it looks wrong
     oracle_kernels: bool = False  # it runs the oracle's own kernels, so the oracle's consent proves nothing

@@ -40,7 +40,7 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
         recomputes=traits.recomputes or traits.gpu is not False,
         # A node whose types are unknown cannot be emulated, and is left to a runtime that fuses.
         fuses=not traits.rounds_once or any(spec.dtype is None for spec in side.model.specs.values()),
-        fp16_steps=traits.fp16_steps,
+        shader=traits.shader,
         resolution=traits.resolution,
         is_evaluator=traits.oracle_kernels,
         scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},

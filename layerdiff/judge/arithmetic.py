@@ -16,7 +16,7 @@ from layerdiff.judge.noise import TIES
 from layerdiff.judge.permitted import hypotheses
 from layerdiff.judge.stretch import LONG_STRETCH
 from layerdiff.numerics.fit import Allowance, Fit, fit
-from layerdiff.numerics.formats import BF16, FP16, FP32, Array, Format, Mode, varied
+from layerdiff.numerics.formats import BF16, FP16, FP16_STEP, FP32, Array, Format, Mode, varied
 from layerdiff.numerics.ops.base import FP32_UNIT, summing
 from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import rms, squares
@@ -122,6 +122,8 @@ def _allowance(case: Case, hypothesis: Hypothesis) -> Allowance:
     if algorithm is None:
         return Allowance(case.bound(fmt), drift)
     bound = algorithm.allowance(unit)
+    if fmt is FP16:  # however it was computed, a subnormal result has few digits
+        bound = np.maximum(bound, FP16_STEP)
     its_own = np.maximum(bound - unit * case.spread, 0)
     return Allowance(bound, (case.bound(fmt) if drift is None else drift) + algorithm.leans * its_own)
 

@@ -65,7 +65,7 @@ class Assumptions:
     gpu: bool = True
     recomputes: bool = True  # an operand may have been computed twice: to be returned, and inside its reader
     fuses: bool = True  # a reader may get an operand before it is rounded, and a sum may be held in a narrow format
-    fp16_steps: bool = False  # an FP16 kernel may round every step of a sum or a polynomial
+    shader: bool = False  # a kernel may round every FP16 step of a sum or a polynomial, and approximate FP32 angles
     resolution: float = 0.0  # relative error of the values as they were written down
     is_evaluator: bool = False  # the side has the kernels of the judge's own runtime, whose consent is worth nothing
     scales: Mapping[str, float] = field(default_factory=dict)  # of a calibrated INT8 engine's tensors
@@ -79,7 +79,7 @@ class Assumptions:
         """By where it ran. A GPU's formats and algorithms excuse no node that the CPU computed."""
         if not self.on_cpu(stretch):
             return self
-        return replace(self, formats=self.cpu_formats, presumed=(), gpu=False, fp16_steps=False, is_evaluator=True)
+        return replace(self, formats=self.cpu_formats, presumed=(), gpu=False, shader=False, is_evaluator=True)
 
     def formats_of(self, stretch: Stretch) -> frozenset[Precision]:
         return self.formats | self.typed(stretch)

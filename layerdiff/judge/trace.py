@@ -147,7 +147,7 @@ class TraceJudge:
         if (learned := self._learn()) != self._assumed:
             self._assumed = learned
             self._judge(self._distinct(name for name, judgement in self._judgements.items() if not judgement.settled))
-        if self._may_be_shader and not self._assumed.fp16_steps:
+        if self._may_be_shader and not self._assumed.shader:
             self._try_as_shader()
         self._drop_mismatched()
 
@@ -205,7 +205,7 @@ class TraceJudge:
             for each in self._distinct(suspects)
             if each.length < LONG_STRETCH and Precision.FP16 in self._assumed.formats_of(each)
         ]
-        as_shader = dataclasses.replace(self._assumed, fp16_steps=True)
+        as_shader = dataclasses.replace(self._assumed, shader=True)
         results = self._judged(stretches, as_shader)
         sound = {name for result in results for name, each in result.items() if each.status is Status.SOUND}
         if shader.is_the_rule(sound.intersection(suspects), self._judgements, self._stretches):

@@ -277,3 +277,23 @@ def test_digits_that_cancelled_in_fp16_are_no_sign_of_bf16(webgpu):
     )
     report = compare(model, feeds, precision="fp16", max_error=0.1, **webgpu)
     assert report.verdict == "rounding" and report.layers[-1].arithmetic == "fp16"
+
+
+@pytest.mark.parametrize(("precision", "ops"), [("fp32", ["Asin", "Acos", "Atan", "Tan"]), ("fp16", ["Gelu"])])
+def test_a_shaders_curves_near_zero_are_no_fault(webgpu, precision, ops):
+    b = Builder(opset=20)
+    x = b("Neg", b.input("x", [64, 256]))
+    report = compare(b.model(*(b(op, x) for op in ops)), {"x": b.normal(64, 256) / 100}, precision=precision, **webgpu)
+    assert report.verdict in ("match", "rounding")
+
+
+def test_long_sums_in_a_shader_are_blamed_on_the_format_and_fixed(webgpu, cli):
+    b = Builder()
+    x = b("Relu", b.input("x", [1, 8, 65536]))
+    part = b("Slice", x, [0], [4096], [2])
+    sums = b("MatMul", part, b("Transpose", part, perm=[0, 2, 1]), name="gram"), b("GlobalAveragePool", x, name="mean")
+    words = [saved(b.model(*sums)), "--inputs", "x.npz", "--precision", "fp16", "--candidate", "ort:webgpu"]
+    np.savez("x.npz", x=b.normal(1, 8, 65536))
+    assert sorted(cli("run", *words).findings) == [("amplified", ["gram"]), ("overflow", ["mean"])]
+    result = cli("fix", *words, "-o", "out.onnx")
+    assert result.code == 0 and {"gram", "mean"} <= {each["node"] for each in result.report["kept"]}

@@ -23,7 +23,7 @@ def _same_draws_in_any_order():
     SOURCE.random = np.random.default_rng(2)
 
 
-SHADER = {"fp16_steps": True}
+SHADER = {"shader": True}
 
 
 @dataclass
@@ -183,7 +183,7 @@ def fp16_term_by_term():
 def a_shaders_sum_term_by_term():
     x, w = half(np.abs(NORMAL(32, 512))), half(NORMAL(512, 32, scale=0.05) + 0.005)
     right, model = accumulated(x, w, 1), one("MatMul", x, w)
-    return Pair("FP16, FP16 accumulator", model, x, right, half(right * 1.01), SHADER, unless={"fp16_steps": False})
+    return Pair("FP16, FP16 accumulator", model, x, right, half(right * 1.01), SHADER, unless={"shader": False})
 
 
 @pair
@@ -202,7 +202,27 @@ def a_shaders_softmax_beside_a_sink():
     powers = np.exp(np.float16(x - x.max(-1, keepdims=True)))
     threads = sum(np.split(powers, 32, axis=1))
     right, model = half(powers / threads.sum(-1, keepdims=True)), one("Softmax", x)
-    return Pair("FP16, row sum in FP16", model, x, right, half(right * 1.01), SHADER, unless={"fp16_steps": False})
+    return Pair("FP16, row sum in FP16", model, x, right, half(right * 1.01), SHADER, unless={"shader": False})
+
+
+@pair
+def a_shaders_stalled_sum():
+    x, w = half(np.abs(NORMAL(16, 4096))), half(np.abs(NORMAL(4096, 16, scale=1e-3)))
+    model, right = one("MatMul", x, w), accumulated(x, w, 1)
+    wrong = half(2 * product(x, w) - right)  # as far off, the other way
+    return Pair("FP16, FP16 accumulator, stalled", model, x, right, wrong, SHADER, unless={"shader": False})
+
+
+@pair
+def a_shaders_arc_sine():
+    """Abramowitz and Stegun's formula 4.4.45."""
+    x = np.tanh(X)
+    size = np.float64(np.abs(x))
+    right = np.sign(x) * (
+        np.pi / 2 - np.sqrt(1 - size) * np.polyval([-0.0187293, 0.074261, -0.2121144, 1.5707288], size)
+    )
+    model = one("Asin", x)
+    return Pair("FP32, shader's approximation", model, x, right, right * 1.001, SHADER, unless={"shader": False})
 
 
 @pair
@@ -213,7 +233,7 @@ def a_shaders_erf():
         total = (total + factor) * t
     right = half(np.sign(x) * (np.float16(1) - total * np.exp(-x * x)))
     wrong, model = half(np.tanh(1.128 * half(x))), one("Erf", X)
-    return Pair("FP16, polynomial in FP16", model, half(x), right, wrong, SHADER, unless={"fp16_steps": False})
+    return Pair("FP16, polynomial in FP16", model, half(x), right, wrong, SHADER, unless={"shader": False})
 
 
 @pair

@@ -61,7 +61,7 @@ def test_a_result_with_few_digits_is_named_by_its_operands(fmt, name):
 
 
 def status_in_a_shader(model, feeds, result):
-    return judged(model, feeds, {"y_out": half(result)}, formats=["fp16"], fp16_steps=True).judgements["y_out"].status
+    return judged(model, feeds, {"y_out": half(result)}, formats=["fp16"], shader=True).judgements["y_out"].status
 
 
 @pytest.mark.parametrize(
@@ -85,3 +85,44 @@ def test_the_terms_of_an_attention_are_its_values_and_not_its_keys(flat, status)
     feeds = {"q": same, "k": same, "v": v}
     model = b.model(b("Attention", *(b.input(name, shape) for name in feeds), name="y"))
     assert status_in_a_shader(model, feeds, 0.995 * np.broadcast_to(v.mean(2, keepdims=True), shape)) is status
+
+
+@pytest.mark.parametrize(
+    ("times", "status"), [(0.4, Status.FAULT), (0.6, Status.SOUND), (1.8, Status.SOUND), (2.2, Status.FAULT)]
+)
+def test_a_sum_has_stalled_only_if_it_lost_about_what_that_costs(times, status):
+    b = Builder()
+    x, w = half(np.abs(b.normal(16, 4096))), half(np.abs(b.normal(4096, 16, scale=1e-3)))
+    model, exact = b.model(b("MatMul", b.input("x", x.shape), w, name="y")), np.float64(x) @ w
+    assert status_in_a_shader(model, {"x": x}, exact + times * (accumulated(x, w, SHADER) - exact)) is status
+
+
+def test_terms_of_mixed_signs_do_not_stall():
+    b = Builder()
+    x, w = half(b.normal(64, 4096)), half(b.normal(4096, 64, scale=1 / 64))
+    model, added = b.model(b("MatMul", b.input("x", x.shape), w, name="y")), accumulated(x, w, SHADER)
+    assert [status_in_a_shader(model, {"x": x}, added * each) for each in (1, 0.98)] == [Status.SOUND, Status.FAULT]
+
+
+@pytest.mark.parametrize(("terms", "status"), [(65536, Status.SOUND), (65000, Status.FAULT)])
+def test_a_mean_is_zero_by_overflow_only_if_its_count_is_past_the_range(terms, status):
+    b = Builder()
+    x = half(b.normal(4, terms, scale=0.1, mean=0.3))
+    model = b.model(b("ReduceMean", b.input("x", x.shape), np.int64([1]), name="y"))
+    assert status_in_a_shader(model, {"x": x}, np.zeros((4, 1))) is status
+
+
+@pytest.mark.parametrize(
+    ("op", "size", "status"),
+    [
+        ("Cosh", 11.5, Status.SOUND),
+        ("Cosh", 11, Status.FAULT),
+        ("Asinh", 260, Status.SOUND),
+        ("Asinh", 250, Status.FAULT),
+    ],
+)
+def test_a_hyperbolic_curve_overflows_where_its_formula_does(op, size, status):
+    b = Builder()
+    x = half(np.r_[size, b.normal(255)])
+    result = np.r_[np.inf, {"Cosh": np.cosh, "Asinh": np.arcsinh}[op](x[1:])]
+    assert status_in_a_shader(b.model(b(op, b.input("x", x.shape), name="y")), {"x": x}, result) is status

@@ -53,7 +53,7 @@ class Provider(Optimized, HandsOver):
 
     def describe(self) -> Traits:
         formats = self._formats() | ({self._seen_format} - {Precision.FP32})
-        return Traits(self._side(), formats, gpu=None, unknown_formats=True, fp16_steps=True, oracle_can_resume=True)
+        return Traits(self._side(), formats, gpu=None, unknown_formats=True, shader=True, oracle_can_resume=True)
 
     @functools.cached_property
     def _seen_format(self) -> Precision:
@@ -100,7 +100,7 @@ class TypedGpu(Provider):
     compiles = False
 
     def describe(self) -> Traits:
-        return Traits(self._side(), self._formats(), gpu=True, fp16_steps=True, oracle_can_resume=True)
+        return Traits(self._side(), self._formats(), gpu=True, shader=True, oracle_can_resume=True)
 
 
 class OpenVINOProvider(Provider):
@@ -112,7 +112,7 @@ class OpenVINOProvider(Provider):
 
     def describe(self) -> Traits:
         on_cpu = (self.facts["kind"] or self.provider_options.get("device_type", "CPU")) == "CPU"
-        return dataclasses.replace(super().describe(), widens_fp16=on_cpu, fp16_steps=not on_cpu)
+        return dataclasses.replace(super().describe(), widens_fp16=on_cpu, shader=not on_cpu)
 
     def _implied_options(self) -> dict[str, str]:
         precision, device = self.settings.precision, self.settings.provider_options.get("device_type", "CPU")

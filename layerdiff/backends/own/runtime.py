@@ -60,7 +60,7 @@ class OwnRuntime(Runtime):
             frozenset(each for each in COARSE_FLOATS if each is believed),
             gpu=None,
             unknown_formats=True,
-            fp16_steps=True,
+            shader=True,
         )
 
     def markable(self, model: Model) -> list[str]:

@@ -102,7 +102,7 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         notes += [RowsMaySwap(ranked)] if ranked else []
     if unconverted := _left_in_fp32(evidence):
         notes.append(LeftInFp32(unconverted))
-    summed = side.having(lambda each: FP16_ACCUMULATOR in (each.detail or "")) if side.assumed.fp16_steps else []
+    summed = side.having(lambda each: FP16_ACCUMULATOR in (each.detail or "")) if side.assumed.shader else []
     if summed:
         notes.append(SummedInFp16(len(summed)))
     own = (text for each in evidence.sides for text in each.setup.source.caveats(each.setup.model))

@@ -62,10 +62,10 @@ class Algorithm:
     name: str
     allowance: Callable[[float], Array]  # from the format's unit
     on_cpu: bool = True
-    fp16_steps: bool = False  # it costs this only in an FP16 kernel that rounds every step
+    shader_in: Format | None = None  # it costs this only in a shader, and only in this format
     row_roundings: float = 0.0  # that a whole row may share, beyond those of its `RowScale`
     leans: float = 0.0  # the share of what it adds to the allowance that may be one-sided
-    coarse: bool = False  # even in FP32, it errs by far more than FP32's rounding
+    coarse: bool = False  # even in FP32, it errs by far more than FP32's rounding. With `on_cpu`, the node asks for it
     usual: bool = False  # common runtimes do so in FP32, so it is also allowed for where the node is not observed
 
 
@@ -100,6 +100,7 @@ class Computed:
     summed_sizes: Callable[[], Array] | None = None  # if it is one sum of `terms`: the most that a partial sum can be
     terms: int = 1  # the length of its sums
     equal_terms: bool = False  # many terms of that one sum are the same value, and so are all rounded the same way
+    stalled: Callable[[Array], Array] | None = None  # `stalling.lost` of that sum, for the elements at flat indices
     peak: Callable[[], Array] | None = None  # the largest intermediate behind each element
     result_on_overflow: Array | float | None = None  # finite, though such an intermediate overflowed
     algorithms: list[Algorithm] = field(default_factory=list)

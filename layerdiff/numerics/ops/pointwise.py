@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layerdiff.numerics.formats import FP32, Array
+from layerdiff.numerics.formats import FP16, FP32, Array
 from layerdiff.numerics.ops.base import DIVISION_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 from layerdiff.numerics.ops.ties import near_tie
 
@@ -77,6 +77,21 @@ _INTRINSIC = 2.0**-20  # CUDA's fast versions of those err by up to 2**-21 near 
 _THROUGH_TANH = {"Tanh", "Sigmoid", "Mish", "Swish"}
 # Abramowitz and Stegun's formula 7.1.26, to the digits that its rounding needs. WebGPU's shaders compute erf so.
 _ERF_STRETCH, _ERF_FACTORS = 0.328, (0.255, -0.284, 1.421, -1.453, 1.061)
+# From the operand and the result: what the WGSL specification lets an FP32 shader's be off by. Mesa's inverse ones
+# use up to all of that.
+_IN_A_SHADER: dict[str, Callable[[Array, Array], Array | float]] = {
+    "Sin": lambda x, y: 2.0**-11,
+    "Cos": lambda x, y: 2.0**-11,
+    "Tan": lambda x, y: 2.0**-11 * (1 + np.abs(y)) / np.abs(np.cos(x)),
+    "Asin": lambda x, y: np.maximum(6.81e-5, 2.0**-11 * np.abs(y)),
+    "Acos": lambda x, y: np.maximum(6.77e-5, 2.0**-11 * np.abs(y)),
+    "Atan": lambda x, y: 2.0**-11 * np.abs(y),
+}
+# The largest value on the way, in the formulas that the same specification gives.
+_PEAKS: dict[str, Callable[[Array], Array]] = {
+    **dict.fromkeys(("Sinh", "Cosh"), lambda x: np.exp(np.abs(x))),
+    **dict.fromkeys(("Asinh", "Acosh"), np.square),
+}
 
 
 def _erf_steps(x: Array) -> Array:
@@ -113,14 +128,22 @@ def _curve(call: Call) -> Computed:
         inner = _erf_steps(x) if call.op == "Erf" else np.abs(x) / 2 * _erf_steps(x / math.sqrt(2))
         return u * (spread() + inner)
 
+    def as_a_shader_may(u: float) -> Array:
+        return u * spread() + _IN_A_SHADER[call.op](x, y)
+
     algorithms = []
     if call.op in ("Erf", "Gelu") and call.get("approximate") != "tanh":
-        algorithms.append(Algorithm("polynomial in FP16", through_erf_polynomial, fp16_steps=True, leans=1.0))
+        algorithms.append(Algorithm("polynomial in FP16", through_erf_polynomial, shader_in=FP16, leans=1.0))
     if call.op in _THROUGH_TANH or call.get("approximate") == "tanh":
         algorithms.append(Algorithm("fast tanh", through_fast_tanh, on_cpu=False, leans=_TANH_LEAN, coarse=True))
     if call.op in _GPU_INTRINSICS:
         algorithms.append(Algorithm(f"fast {call.op.lower()}", lambda u: (u + _INTRINSIC) * spread(), False, leans=1.0))
-    return Computed([y], spread, algorithms=algorithms)
+    if call.op in _IN_A_SHADER:
+        algorithms.append(
+            Algorithm("shader's approximation", as_a_shader_may, on_cpu=False, shader_in=FP32, leans=1.0, coarse=True)
+        )
+    peak = functools.partial(_PEAKS[call.op], x) if call.op in _PEAKS else None
+    return Computed([y], spread, peak=peak, algorithms=algorithms)
 
 
 def _operands(call: Call) -> list[Array]:

@@ -8,15 +8,24 @@ from itertools import combinations, product
 import numpy as np
 
 from layerdiff.numerics.formats import FP32, Array, repetitive
+from layerdiff.numerics.ops import stalling
 from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 from layerdiff.numerics.ops.reductions import summed
 from layerdiff.numerics.ops.windows import Windows, trailing
 
 
 def _bilinear(
-    multiply: Callable[[Array, Array], Array], a: Array, b: Array, bias: Array | None, terms: int
+    multiply: Callable[[Array, Array], Array],
+    a: Array,
+    b: Array,
+    bias: Array | None,
+    terms: int,
+    terms_at: Callable[[Array, Array, Array], Array] | None = None,
 ) -> Computed:
-    """Independent roundings of the products add in squares, so their spread is the root of the summed squares."""
+    """Independent roundings of the products add in squares, so their spread is the root of the summed squares.
+
+    `terms_at` takes both factors and flat indices into the result, and gives a row of terms for each index.
+    """
     y = multiply(a, b)
     if bias is not None:
         y = y + bias
@@ -43,6 +52,7 @@ def _bilinear(
         summed_sizes=lambda: multiply(np.abs(a), np.abs(b)),
         terms=terms,
         equal_terms=equal,
+        stalled=(lambda at: stalling.lost(terms_at(a, b, at), stalling.IN_A_PRODUCT)) if terms_at else None,
         peak=lambda: 2 * spread(),
         algorithms=[algorithm],
     )
@@ -56,7 +66,7 @@ def _flat_matmul(a: Array, b: Array) -> Array:
 
 def _matmul(call: Call) -> Computed:
     a, b = call.inputs
-    return _bilinear(_flat_matmul, a, b, None, a.shape[-1])
+    return _bilinear(_flat_matmul, a, b, None, a.shape[-1], stalling.matmul_terms)
 
 
 def _gemm(call: Call) -> Computed:
@@ -64,7 +74,7 @@ def _gemm(call: Call) -> Computed:
     a, b = a.T if call.get("transA") else a, b.T if call.get("transB") else b
     alpha = call.get("alpha", 1.0)
     bias = None if c is None else c * call.get("beta", 1.0)
-    return _bilinear(np.matmul, a if alpha == 1 else a * alpha, b, bias, a.shape[-1])
+    return _bilinear(np.matmul, a if alpha == 1 else a * alpha, b, bias, a.shape[-1], stalling.matmul_terms)
 
 
 def _einsum(call: Call) -> Computed:
@@ -77,7 +87,8 @@ def _einsum(call: Call) -> Computed:
     if len(operands) == 1:
         return summed(contract, operands[0], terms, 1) if terms > 1 else Computed([contract(*operands)])
     if len(operands) == 2:
-        return _bilinear(contract, operands[0], operands[1], None, terms)
+        terms_at = functools.partial(stalling.einsum_terms, *_subscripts(equation))
+        return _bilinear(contract, operands[0], operands[1], None, terms, terms_at)
     y = contract(*operands)
 
     @functools.cache
@@ -90,12 +101,17 @@ def _einsum(call: Call) -> Computed:
     return Computed([y], spread, fp32_unit=IEEE_UNIT, terms=longest, peak=lambda: 2 * spread(), algorithms=[long_sum])
 
 
-def _of_partial_products(equation: str, operands: Sequence[Array]) -> Iterator[Array]:
-    """The spread that comes of rounding the product of two operands, for each two that have a sum to themselves."""
+def _subscripts(equation: str) -> tuple[list[str], str]:
+    """Those of the operands, and of the result."""
     left, arrow, output = equation.partition("->")
-    subscripts = left.split(",")
     if not arrow:
         output = "..." * ("." in left) + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    return left.split(","), output
+
+
+def _of_partial_products(equation: str, operands: Sequence[Array]) -> Iterator[Array]:
+    """The spread that comes of rounding the product of two operands, for each two that have a sum to themselves."""
+    subscripts, output = _subscripts(equation)
     for pair in combinations(range(len(operands)), 2):
         first, second = (subscripts[index] for index in pair)
         rest = [index for index in range(len(operands)) if index not in pair]
@@ -130,7 +146,8 @@ def _conv(call: Call) -> Computed:
                 part[...] = (rows @ columns.reshape(groups, rows.shape[-1], -1)).reshape(part.shape)
         return y
 
-    result = _bilinear(convolve, x, w, _channel_bias(call), math.prod(w.shape[1:]))
+    terms_at = functools.partial(stalling.conv_terms, windows, groups)
+    result = _bilinear(convolve, x, w, _channel_bias(call), math.prod(w.shape[1:]), terms_at)
     spread = result.spread
     if spread and max(w.shape[2:]) > 1 and w.shape[1] > 1 and set(windows.strides) == set(windows.dilations) == {1}:
 
@@ -182,7 +199,8 @@ def _conv_transpose(call: Call) -> Computed:
             target += (np.ascontiguousarray(tap) @ flat).reshape(target.shape)
         return trailing(y, kept)
 
-    return _bilinear(scatter, x, w, _channel_bias(call), len(w) // groups * math.prod(w.shape[2:]))
+    terms_at = functools.partial(stalling.conv_transpose_terms, kept, strides, dilations, groups)
+    return _bilinear(scatter, x, w, _channel_bias(call), len(w) // groups * math.prod(w.shape[2:]), terms_at)
 
 
 KERNELS: dict[str, Kernel] = {

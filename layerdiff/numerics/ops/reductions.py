@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerdiff.numerics.formats import FP16, FP16_STEP, FP32, Array, repetitive
+from layerdiff.numerics.ops import stalling
 from layerdiff.numerics.ops.base import (
     DIVISION_UNIT,
     IEEE_UNIT,
@@ -26,7 +27,10 @@ ROW_ROUNDINGS = 4  # that a whole row may share: of its terms, their sum, its re
 _THREADS = 64  # among which ONNX Runtime's WebGPU provider shares a softmax's row
 
 
-def summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array | int) -> Computed:
+def summed(
+    add: Callable[[Array], Array], x: Array, terms: int, divisor: Array | int, axes: tuple[int, ...] = ()
+) -> Computed:
+    """With `axes`, it is a plain reduction over those."""
     y = np.asarray(add(x) / divisor)
 
     @functools.cache
@@ -35,6 +39,10 @@ def summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array |
 
     def peak() -> Array:
         return add(np.abs(x))
+
+    def stalled(at: Array) -> Array:
+        rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(y.size, terms)
+        return stalling.lost(rows[at], stalling.IN_A_REDUCTION) / divisor
 
     # Nearly equal terms, added one by one, are all rounded the same way: on average by half a unit of half the sum.
     long_sum = Algorithm("long sum", lambda u: u * spread() + terms * FP32.unit / 4 * np.abs(y), leans=1.0)
@@ -45,6 +53,7 @@ def summed(add: Callable[[Array], Array], x: Array, terms: int, divisor: Array |
         summed_sizes=lambda: peak() / divisor,
         terms=terms,
         equal_terms=repetitive(x, zeros_count=False),
+        stalled=stalled if axes else None,
         peak=peak,
         algorithms=[long_sum],
     )
@@ -74,7 +83,11 @@ def _reduce(call: Call) -> Computed:
     x, (add, terms) = call.inputs[0], _adding(call)
     if call.op in ("ReduceL1", "ReduceSumSquare"):
         x = np.abs(x) if call.op == "ReduceL1" else x * x
-    return summed(add, x, terms, terms if call.op in ("ReduceMean", "GlobalAveragePool") else 1)
+    divisor = terms if call.op in ("ReduceMean", "GlobalAveragePool") else 1
+    computed = summed(add, x, terms, divisor, _axes(call))
+    if divisor > FP16.largest:  # ONNX Runtime's WebGPU provider converts the count to the type of the sum
+        computed.peak, computed.result_on_overflow = (lambda: np.maximum(add(np.abs(x)), divisor)), 0.0
+    return computed
 
 
 def _of_sum(total: Computed, y: Array, slope: Array, own: Array) -> Computed:
@@ -83,19 +96,20 @@ def _of_sum(total: Computed, y: Array, slope: Array, own: Array) -> Computed:
     def carried(of_sum: Callable[..., Array], *unit: float) -> Array:
         return np.nan_to_num(np.abs(slope) * of_sum(*unit), posinf=0) + math.prod(unit) * own
 
-    [long_sum] = total.algorithms
+    [long_sum], stalled = total.algorithms, total.stalled
     return replace(
         total,
         values=[np.asarray(y)],
         spread=total.spread and functools.partial(carried, total.spread),
         summed_sizes=total.summed_sizes and functools.partial(carried, total.summed_sizes),
+        stalled=(lambda at: np.ravel(slope)[at] * stalled(at)) if stalled else None,
         fp32_unit=DIVISION_UNIT,
         algorithms=[replace(long_sum, allowance=functools.partial(carried, long_sum.allowance))],
     )
 
 
-def lp_norm(add: Callable[[Array], Array], x: Array, terms: int, p: float) -> Computed:
-    powers = summed(add, np.abs(x) ** p, terms, 1)
+def lp_norm(add: Callable[[Array], Array], x: Array, terms: int, p: float, axes: tuple[int, ...] = ()) -> Computed:
+    powers = summed(add, np.abs(x) ** p, terms, 1, axes)
     [total] = powers.values
     y = total ** (1 / p)
     # Other roots are taken as exp(log(total) / p).
@@ -112,7 +126,7 @@ def lp_norm(add: Callable[[Array], Array], x: Array, terms: int, p: float) -> Co
 
 def _reduce_norm(call: Call) -> Computed:
     add, terms = _adding(call)
-    return lp_norm(add, call.inputs[0], terms, call.get("p", 2))
+    return lp_norm(add, call.inputs[0], terms, call.get("p", 2), _axes(call))
 
 
 def _log_sum(call: Call) -> Computed:
@@ -125,7 +139,7 @@ def _log_sum_exp(call: Call) -> Computed:
     x, (add, terms) = call.inputs[0], _adding(call)
     top = np.nan_to_num(x.max(_axes(call), keepdims=True, initial=-np.inf), posinf=0, neginf=0)
     powers = np.exp(x - top)
-    total = summed(add, powers, terms, 1)
+    total = summed(add, powers, terms, 1, _axes(call))
     y = np.log(total.values[0]) + top.reshape(total.values[0].shape)
     of_operands = add(np.where(powers > 0, powers * np.abs(x), 0)) / total.values[0]
     computed = _of_sum(total, y, 1 / total.values[0], 1 + np.abs(y) + of_operands)
@@ -240,7 +254,7 @@ def _row_sum_in_fp16(y: Array, spread: Callable[[], Array], terms: int) -> Algor
         # Beside an attention sink each step may lose a whole unit, and a lean may fill only half of its allowance.
         return u * (spread() + 2 * steps * y) + FP16_STEP
 
-    return Algorithm("row sum in FP16", allowance, fp16_steps=True, row_roundings=steps, leans=1.0)
+    return Algorithm("row sum in FP16", allowance, shader_in=FP16, row_roundings=steps, leans=1.0)
 
 
 KERNELS: dict[str, Kernel] = {
