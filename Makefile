@@ -6,8 +6,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/layerdiff demo
 
+# Tests already run on every core, and each of their many workers would start a pool of BLAS threads.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
