@@ -10,6 +10,7 @@ from layerdiff.judge.case import Case
 from layerdiff.judge.discrete import judge_discrete
 from layerdiff.judge.judgement import Assumptions, Judgement, Reason, Status, Why
 from layerdiff.judge.replay import Replay
+from layerdiff.judge.stalled import judge_stalled
 from layerdiff.numerics.formats import Array, is_unquantized_float
 
 
@@ -29,6 +30,8 @@ def judge_against(replay: Replay, name: str, actual: Array, assumed: Assumptions
         actual, exact = (np.sort(x, node.attributes.get("axis", -1)) for x in (actual, exact))
     case = Case(replay, name, actual if is_unquantized_float(actual) else actual.astype(np.float32), assumed, exact)
     judgement = judge_float(case)
+    if judgement.status == Status.FAULT:
+        judgement = judge_stalled(case, judgement)
     if judgement.status == Status.FAULT and Precision.INT8 in assumed.formats:
         return judge_calibrated(case, judgement)
     if node.op == "DequantizeLinear":

@@ -36,21 +36,14 @@ _TERMS_PER_STEP = 8
 _TERM_BY_TERM_LEAN = 0.25  # such sums have few channels, and on a flat image each errs alike everywhere
 _REDUCTION_STEPS = 16  # ONNX Runtime's FP16 pooling on ARM adds a window in FP16; longer sums are added in trees
 _MOST_EQUAL_STEPS = 256  # as many as a thread adds in WebGPU's reductions; what more would lose is worth a finding
-_MOST_ADDED = 1 << 22  # terms, over all the sums that are done one by one; that takes a twentieth of a second
-_MOST_SUMS = 256  # their mean loss is then known to a sixteenth of one sum's scatter
-_PAST_CHANCE = 3  # deviations; a sum of mixed signs loses nothing on average, and gets no more allowance
-_ALIKE = 2  # times; another order of the same terms loses about as much
 
 
 def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
     """Those that this node may have been computed by, on this side, in this format."""
     if fmt is FP16 and case.computed.summed_sizes and case.assumed.fuses:  # no kernel has been seen to add in BF16
-        yield _fp16_accumulator(case)
-    rounds_steps = fmt is FP16 and case.assumed.shader
-    if rounds_steps and case.computed.summed_sizes and case.computed.equal_terms:
+        yield fp16_accumulator(case)
+    if fmt is FP16 and case.assumed.shader and case.computed.summed_sizes and case.computed.equal_terms:
         yield _equal_terms_in_fp16(case, case.computed.summed_sizes)
-    if rounds_steps and (share := _share_lost_by_stalling(case)):
-        yield _stalled_sum(case, share)
     for each in case.computed.algorithms:
         is_this_kernel = each.shader_in is None or (case.assumed.shader and each.shader_in is fmt)
         if is_this_kernel and (each.on_cpu or case.assumed.gpu):
@@ -61,7 +54,7 @@ def of(case: Case, fmt: Format) -> Iterator[Algorithm]:
         yield Algorithm(TRUNCATED, lambda _: case.bound(FP32) + _truncation(case), leans=1.0)
 
 
-def _fp16_accumulator(case: Case) -> Algorithm:
+def fp16_accumulator(case: Case) -> Algorithm:
     """Each step rounds a partial sum. Those grow as the root of their number, and their errors add in squares."""
     terms, node = case.computed.terms, case.replay.stretch.last
     steps, leans = float(min(terms, _REDUCTION_STEPS)), _TERM_BY_TERM_LEAN
@@ -79,34 +72,9 @@ def _equal_terms_in_fp16(case: Case, summed_sizes: Callable[[], Array]) -> Algor
     def allowance(u: float) -> Array:
         one_sided = np.nan_to_num(case.exact**2 / summed_sizes())
         lost = min(case.computed.terms, _MOST_EQUAL_STEPS) * u / 4 * one_sided
-        return _fp16_accumulator(case).allowance(u) + lost
+        return fp16_accumulator(case).allowance(u) + lost
 
     return Algorithm(f"{FP16_ACCUMULATOR}, equal terms", allowance, leans=1.0)
-
-
-def _share_lost_by_stalling(case: Case) -> float:
-    """Of the result, by adding term by term in FP16. Zero unless that is more than chance, and about what was lost."""
-    stalled, size, terms = case.computed.stalled, case.exact.size, case.computed.terms
-    if stalled is None or case.opaque or not size or terms < 2:
-        return 0.0
-    count = min(size, _MOST_SUMS, max(_MOST_ADDED // terms, 1))
-    picked = np.random.default_rng(0).choice(size, count, replace=False)
-    exact = case.exact.flat[picked]
-    seen = np.sum(case.error.flat[picked] * np.sign(exact))
-    for errors in stalled(picked) * np.sign(exact):
-        lean = np.sum(errors)
-        if abs(lean) > _PAST_CHANCE * np.std(errors) * math.sqrt(count) and 1 / _ALIKE <= seen / lean <= _ALIKE:
-            return float(abs(lean) / np.sum(np.abs(exact)))
-    return 0.0
-
-
-def _stalled_sum(case: Case, share: float) -> Algorithm:
-    """A lean may fill only half of its allowance, and this one may be `_ALIKE` times the share."""
-
-    def allowance(u: float) -> Array:
-        return _fp16_accumulator(case).allowance(u) + 2 * _ALIKE * share * np.abs(case.exact)
-
-    return Algorithm(f"{FP16_ACCUMULATOR}, stalled", allowance, leans=1.0)
 
 
 def _subnormal(values: Array) -> Array:

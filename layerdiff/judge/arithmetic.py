@@ -21,7 +21,7 @@ from layerdiff.numerics.ops.base import FP32_UNIT, summing
 from layerdiff.numerics.peers import among_peers
 from layerdiff.numerics.stats import rms, squares
 
-_COLLAPSE = 3  # rounding the operands must take the error down this many times, which a fault as large would prevent
+COLLAPSE = 3  # rounding the operands must take the error down this many times, which a fault as large would prevent
 _FEWEST_TO_COLLAPSE = 16  # elements; the error of fewer can fall so by chance
 _USUAL_SIZE = 0.5  # of its allowance; honest errors reach 0.1 to 0.5 of it
 _FAR_BELOW = 0.2  # of that
@@ -82,16 +82,16 @@ def _reproduces(case: Case, hypothesis: Hypothesis, left: Array) -> Fit:
     result = fit(left, Allowance(case.bound(FP32)))
     if result.holds or case.error.size < _FEWEST_TO_COLLAPSE:
         return result
-    collapsed = _COLLAPSE**2 * squares(left) <= case.error_squares
+    collapsed = COLLAPSE**2 * squares(left) <= case.error_squares
     return _fits(case, hypothesis, left) if collapsed else result
 
 
 def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:
     fmt, rows = hypothesis.format, case.computed.rows
-    allowance = _allowance(case, hypothesis)
+    allowance = allowance_of(case, hypothesis)
     if hypothesis.ground is Ground.PERMITTED and not case.opaque and fmt not in case.stored:
         # Rounded operands that take the replay away from the result were not the ones that it had.
-        if (worse := math.sqrt(squares(error) / case.error_squares) / _COLLAPSE) > 1:
+        if (worse := math.sqrt(squares(error) / case.error_squares) / COLLAPSE) > 1:
             return Fit(worse)
         allowance = _shrunk_to(error, allowance, case.bound(FP32))
     result = fit(error, allowance, case.exact, case.computed.parts)
@@ -112,7 +112,7 @@ def _fits(case: Case, hypothesis: Hypothesis, error: Array) -> Fit:
     return result
 
 
-def _allowance(case: Case, hypothesis: Hypothesis) -> Allowance:
+def allowance_of(case: Case, hypothesis: Hypothesis) -> Allowance:
     fmt, algorithm, unit = hypothesis.format, hypothesis.algorithm, case.unit(hypothesis.format)
     drift = None
     if case.computed.drift and not case.opaque:  # on a flat image, each channel's sum errs alike everywhere

@@ -40,6 +40,7 @@ class Why(Enum):
     COMPLEX = auto()
     UNSEEN_TIE = auto()
     BORDERLINE = auto()  # a long stretch just past its allowance, which is itself an estimate
+    MAY_HAVE_STALLED = auto()  # a shader's long FP16 sum errs by what that can cost, but not in the order that is known
     BROKEN_INPUTS = auto()  # they hold NaN or infinities
     EVALUATORS_DISAGREE = auto()
     # These two are faults.

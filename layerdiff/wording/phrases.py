@@ -18,6 +18,7 @@ _REASONS = {
     Why.COMPLEX: "its values are complex",
     Why.UNSEEN_TIE: "it follows a near-tie that was not observed",
     Why.BORDERLINE: "its error is a little more than rounding should cost, and too little to be sure",
+    Why.MAY_HAVE_STALLED: "it errs by what so long a sum can lose in FP16, as a fault might; --precision fp32 can tell",
     Why.BROKEN_INPUTS: "its inputs hold NaN or infinities, which runtimes treat differently",
     Why.EVALUATORS_DISAGREE: "ONNX Runtime and an independent evaluator disagree on its result",
     Why.TEXT: "holds text where numbers belong",

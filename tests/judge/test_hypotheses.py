@@ -209,8 +209,7 @@ def a_shaders_softmax_beside_a_sink():
 def a_shaders_stalled_sum():
     x, w = half(np.abs(NORMAL(16, 4096))), half(np.abs(NORMAL(4096, 16, scale=1e-3)))
     model, right = one("MatMul", x, w), accumulated(x, w, 1)
-    wrong = half(2 * product(x, w) - right)  # as far off, the other way
-    return Pair("FP16, FP16 accumulator, stalled", model, x, right, wrong, SHADER, unless={"shader": False})
+    return Pair("FP16, FP16 accumulator, stalled", model, x, right, half(right * 0.8), SHADER, unless={"shader": False})
 
 
 @pair

@@ -88,13 +88,50 @@ def test_the_terms_of_an_attention_are_its_values_and_not_its_keys(flat, status)
 
 
 @pytest.mark.parametrize(
-    ("times", "status"), [(0.4, Status.FAULT), (0.6, Status.SOUND), (1.8, Status.SOUND), (2.2, Status.FAULT)]
+    ("times", "status"),
+    [(0.8, Status.SOUND), (1.4, Status.SOUND), (0.7, Status.UNJUDGED), (1.6, Status.UNJUDGED), (2.2, Status.FAULT)],
 )
-def test_a_sum_has_stalled_only_if_it_lost_about_what_that_costs(times, status):
+def test_a_sum_has_stalled_only_if_that_reproduces_its_error(times, status):
     b = Builder()
     x, w = half(np.abs(b.normal(16, 4096))), half(np.abs(b.normal(4096, 16, scale=1e-3)))
     model, exact = b.model(b("MatMul", b.input("x", x.shape), w, name="y")), np.float64(x) @ w
     assert status_in_a_shader(model, {"x": x}, exact + times * (accumulated(x, w, SHADER) - exact)) is status
+
+
+@pytest.mark.parametrize(("spike", "status"), [(0, Status.SOUND), (20, Status.FAULT)])
+def test_an_attention_over_silence_errs_both_ways_and_hides_no_lone_element(spike, status):
+    """Each column's terms are nearly equal, so all are rounded up, or all down. Few of the elements are drawn."""
+    b = Builder()
+    weights = half((1 + b.normal(512, 1500, scale=0.05)) / 1500 + 0.5 * np.eye(1, 1500))
+    values = half(b.normal(1, 64) + b.normal(1500, 64, scale=0.02))
+    model, added = (
+        b.model(b("MatMul", b.input("x", weights.shape), values, name="y")),
+        accumulated(weights, values, SHADER),
+    )
+    added[300, 7] *= 1 + spike
+    assert status_in_a_shader(model, {"x": weights}, added) is status
+
+
+def test_a_sum_that_stalled_in_another_order_leaves_the_verdict_open():
+    b = Builder()
+    x, w = half(np.abs(b.normal(16, 8192))), half(np.abs(b.normal(8192, 16, scale=1e-3)))
+    halves = half(sum(map(accumulated, np.split(x, 2, 1), np.split(w, 2), [SHADER] * 2)))
+
+    def in_two_threads(path):
+        return lambda feed: {"y_out": halves}
+
+    model = b.model(b("MatMul", b.input("x", x.shape), w, name="y"))
+    report = compare(model, {"x": x}, candidate=in_two_threads, precision="fp16")
+    assert (report.verdict, report.unjudged) == ("inconclusive", ["y"]) and "--precision fp32" in " ".join(
+        str(report).split()
+    )
+
+
+def test_a_sum_that_would_have_overflowed_excuses_no_finite_result():
+    b = Builder()
+    x, w = half(np.abs(b.normal(16, 4096)) * 100), half(np.repeat([[1.0], [-0.75]], 2048, axis=0))
+    model = b.model(b("MatMul", b.input("x", x.shape), w, name="y"))
+    assert status_in_a_shader(model, {"x": x}, np.float64(x) @ w / 2) is Status.FAULT
 
 
 def test_terms_of_mixed_signs_do_not_stall():

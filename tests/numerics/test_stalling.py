@@ -38,4 +38,4 @@ def test_the_terms_of_each_element_add_up_to_it(monkeypatch, op, shapes, attribu
 
 
 def test_a_thread_counts_ones_only_up_to_2048():
-    assert stalling.lost(np.ones((1, 5001)), (1, 2, 3)).tolist() == [[2048 - 5001], [4096 - 5001], [0]]
+    assert stalling.lost(np.ones((1, 5004)), (1, 2, 4)).tolist() == [[2048 - 5004], [4096 - 5004], [0]]

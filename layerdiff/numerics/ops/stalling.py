@@ -18,12 +18,14 @@ IN_A_REDUCTION = (64, 256)  # there, 64 share a row, and 256 if it is the only o
 
 
 def lost(terms: Array, threads: Sequence[int]) -> Array:
-    """The error of each row's sum, for each number of threads. A thread adds its share one by one."""
+    """The error of each row's sum, for each number of threads. Each adds its share one by one; a tree adds those."""
     errors = []
     for count in threads:
         shares = np.pad(terms, [(0, 0), (0, -terms.shape[1] % count)]).reshape(len(terms), -1, count)
         totals = np.cumsum(shares.astype(np.float16), axis=1, dtype=np.float16)[:, -1]
-        errors.append(totals.sum(1, dtype=np.float64) - terms.sum(1))
+        while totals.shape[1] > 1:
+            totals = np.add(*np.split(totals, 2, axis=1))
+        errors.append(totals[:, 0] - terms.sum(1))
     return np.stack(errors)
 
 
