@@ -164,7 +164,7 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
     report.held_back, report.error_held_back = held_back, held.error if held_back else None
     report.notes += words.reach_of_verification(report, Limit.of(session.options), has_room=search.has_room(whole))
     if isinstance(search, FloatSearch):
-        _describe_mix(report, search, kept, model, on_engine=built.facts is not None)
+        _describe_mix(report, search, kept, model)
     _describe_engine(session, report, model, built)
     files.save(model, target)
     report.verdict, report.output = Verdict.FIXED, str(target)
@@ -211,9 +211,7 @@ def _give_up(report: FixReport, search: FixSearch) -> None:
         report.summary = words.none_found(report, Limit.of(search.session.options), stopped=search.stopped)
 
 
-def _describe_mix(
-    report: FixReport, search: FloatSearch, kept: Sequence[str], model: Model, *, on_engine: bool
-) -> None:
+def _describe_mix(report: FixReport, search: FloatSearch, kept: Sequence[str], model: Model) -> None:
     mixes, parts = search.mixes, search.describe(kept)
     contents = Contents.of(model, report.precision, search.survey.work, mixes.nodes)
     patterns, gaps = patterns_among(parts), search.on_variations(kept)
@@ -229,7 +227,11 @@ def _describe_mix(
     if not mixes.is_converted and not (names and FunctionsInlined() in mixes.session.choices):
         report.flags = pinning_commands(report.model, report.precision, names, tf32=not report.tf32_switch)
     if contents.shares and not report.tf32_switch:
-        report.notes.append(words.VERIFIED_WITH_TF32 if on_engine else words.VERIFIED_WITHOUT_TF32)
+        traits = search.session.candidate.traits
+        if Precision.TF32 in traits.formats:
+            report.notes.append(words.VERIFIED_WITH_TF32)
+        elif traits.rounds_once:  # the emulation stands in for a GPU, where any other runtime is itself the target
+            report.notes.append(words.VERIFIED_WITHOUT_TF32)
 
 
 def _describe_engine(session: Session, report: FixReport, fixed: Model, built: engine.Built) -> None:

@@ -24,9 +24,7 @@ KEPT_FOR_ROOM = (
 )
 STOPPED_EARLY = "The search was stopped early, so fewer may do. Raise --max-builds to go on."
 NO_FASTER = "It is no faster than FP32 at these shapes. `layerdiff inspect --profile` shows why."
-VERIFIED_WITH_TF32 = (
-    "Products that are kept in FP32 may run in TF32, TensorRT's default. The cure was verified that way."
-)
+VERIFIED_WITH_TF32 = "Products that are kept in FP32 may run in TF32, the default. The cure was verified that way."
 VERIFIED_WITHOUT_TF32 = (
     "Products are kept in FP32, and were verified without TF32. Build with --noTF32, or verify on the GPU."
 )

@@ -217,6 +217,18 @@ def test_tf32_is_turned_off_only_if_it_is_the_floor(cli, monkeypatch, limit, cod
     check_cure(model, {"x": x}, limit)
 
 
+@pytest.mark.parametrize(("candidate", "with_tf32"), [("gpu", True), ("emulate", False)])
+def test_a_kept_product_is_said_to_be_verified_as_it_ran(cli, monkeypatch, candidate, with_tf32):
+    monkeypatch.setitem(registry.BUILT_IN, "gpu", f"{__name__}:LikeAGpu")
+    b = Builder()
+    large = b("MatMul", b.input("x", [4, 16]), b.normal(16, 16, scale=1e5), name="large")
+    _, arguments = written(b, b("MatMul", b("Mul", large, 1e-4), b.normal(16, 512)), b.normal(4, 16))
+    result = cli("fix", *arguments, "--candidate", candidate, "--precision", "fp16", "-o", "out.onnx")
+    notes = " ".join(result.report["notes"])
+    assert result.code == 0 and "large" in {each["node"] for each in result.report["kept"]}
+    assert ("may run in TF32" in notes, "verified without TF32" in notes) == (with_tf32, not with_tf32)
+
+
 class WrongInFp32(LikeAGpu):
     def prepare(self, model):
         proto = super().prepare(model).copy_proto()
