@@ -6,7 +6,7 @@ import pytest
 from benchmarks.graphs import Builder
 from layerdiff import compare
 from layerdiff.judge.judgement import Status
-from layerdiff.numerics.formats import BF16, FP16, round_to, storage
+from layerdiff.numerics.formats import BF16, FP16, FP16_STEP, round_to, storage
 from tests.judge.support import half, judged
 from tests.judge.test_hypotheses import accumulated
 from tests.support import findings
@@ -163,3 +163,34 @@ def test_a_hyperbolic_curve_overflows_where_its_formula_does(op, size, status):
     x = half(np.r_[size, b.normal(255)])
     result = np.r_[np.inf, {"Cosh": np.cosh, "Asinh": np.arcsinh}[op](x[1:])]
     assert status_in_a_shader(b.model(b(op, b.input("x", x.shape), name="y")), {"x": x}, result) is status
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, Status.SOUND), (0.5, Status.FAULT)])
+def test_a_count_past_the_range_excuses_no_mean_but_zero(factor, status):
+    b = Builder()
+    x = half(b.normal(4, 65536, scale=0.1, mean=0.3))
+    model = b.model(b("ReduceMean", b.input("x", x.shape), np.int64([1]), name="y"))
+    assert status_in_a_shader(model, {"x": x}, factor * np.float64(x).mean(1, keepdims=True)) is status
+
+
+ANGLES = {"Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan}
+
+
+@pytest.mark.parametrize("op", ANGLES)
+@pytest.mark.parametrize(
+    ("error", "shader", "status"), [(2e-4, True, Status.SOUND), (2e-4, False, Status.FAULT), (4e-3, True, Status.FAULT)]
+)
+def test_only_a_shader_may_approximate_an_angle_and_only_so_far(op, error, shader, status):
+    b = Builder()
+    x = np.tanh(b.normal(64, 64))
+    result = np.float32(ANGLES[op](x) * (1 + error))
+    model = b.model(b(op, b.input("x", x.shape), name="y"))
+    assert judged(model, {"x": x}, {"y_out": result}, shader=shader).judgements["y_out"].status is status
+
+
+@pytest.mark.parametrize(("steps", "status"), [(1, Status.SOUND), (2, Status.FAULT)])
+def test_a_subnormal_result_of_a_polynomial_may_be_one_step_off(steps, status):
+    b = Builder(opset=20)
+    x = half(b.normal(64, 64, scale=1e-6))
+    model = b.model(b("Gelu", b.input("x", x.shape), name="y"))
+    assert status_in_a_shader(model, {"x": x}, x / 2 + steps * FP16_STEP * np.sign(b.normal(64, 64))) is status
