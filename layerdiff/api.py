@@ -55,6 +55,7 @@ class Keywords(TypedDict, total=False):
     plugins: Sequence[File]
     ops: File | Sequence[File]
     calibration_cache: File | None
+    like_trtexec: str | Sequence[str] | None
     timeout: float
     memory: int | str | None
     max_builds: int

@@ -45,6 +45,7 @@ class Traits:
     oracle_kernels: bool = False  # it runs the oracle's own kernels, so the oracle's consent proves nothing
     oracle_can_resume: bool = False  # the oracle may go on from its tensors instead of computing them again
     inputs_unchecked: bool = False  # it ran elsewhere, and only the user says on which inputs
+    marking_may_widen: bool = False  # to return a tensor, it may compute in FP32 what would else be FP16
     tf32_default_of: str | None = None  # the runtime that turns TF32 on unless it is told not to
     layer_precisions: Mapping[str, int] | None = None  # of a prebuilt engine: its compute layers, counted
 
@@ -135,6 +136,10 @@ class Runtime(Source):
     def markable(self, model: Model) -> list[str]:
         """The tensors worth asking for, in graph order."""
         return mark.markable(model)
+
+    def caveats_of_a_mix(self) -> list[str]:
+        """What the reader should know when it verifies a model whose types were set by `fix`."""
+        return []
 
     def is_other_version_of(self, other: Source) -> bool:
         """Whether the two run the same kernels, but for their versions."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -160,8 +161,39 @@ class PrebuiltEngine(Recording, ABC):
         """Its layers and, if `timed`, their times and its latency."""
 
 
+class Obstacle(Enum):
+    """Why a build departs from the user's command, or why a flag in that does nothing."""
+
+    UNREAD = auto()  # layerdiff does not know the flag, or cannot pass it on
+    REPLACED = auto()  # by --precision
+    LACKING = auto()  # in this version
+    CONVERTED = auto()  # this version has no precision flags, so the model's types were changed
+    NO_SCALES = auto()  # trtexec would make up the scales for INT8
+    PRUNING = auto()  # trtexec would zero half of the weights
+    UNCONSTRAINED = auto()  # pins without --precisionConstraints
+    NO_SUCH_NODE = auto()
+
+
+@dataclass(frozen=True)
+class Departure:
+    """Flags of --like-trtexec that did not take effect as they stand. `names` are the layers that it concerns."""
+
+    obstacle: Obstacle
+    flags: Sequence[str]
+    runtime: str = ""
+    names: Sequence[str] = ()
+    changes_numbers: bool = False  # so much that a sound run here says nothing of the user's engine
+
+
 class EngineBuilder(Runtime, ABC):
     """It compiles a model to an engine, which takes long and can be described and timed."""
+
+    @abstractmethod
+    def departures(self, model: Model) -> list[Departure]: ...
+
+    @abstractmethod
+    def commands_that_pin(self, model: Model, samples: Store, path: str) -> dict[str, str]:
+        """By tool, for a version that has to be told to keep the types of the model in this file. Else none."""
 
     @abstractmethod
     def run_measured(self, request: Request, measures: Measures) -> EngineRun: ...

@@ -6,16 +6,20 @@ from layerdiff.core.text import command
 from layerdiff.hosts.host import Host
 
 
+def _command(host: Host, *words: str) -> str:
+    return command(*words, windows=host.machine.platform.lower().startswith("win"))
+
+
 def _pip(host: Host, action: str, words: Sequence[str]) -> str:
     python = host.machine.executable
     if not host.has_module("pip") and host.machine.made_by_uv:
-        return command("uv", "pip", action, "--python", python, *words)
-    return command(python, "-m", "pip", action, *(["-y"] if action == "uninstall" else []), *words)
+        return _command(host, "uv", "pip", action, "--python", python, *words)
+    return _command(host, python, "-m", "pip", action, *(["-y"] if action == "uninstall" else []), *words)
 
 
 def _in_turn(host: Host, *commands: str) -> str:
     lacks_pip = not host.has_module("pip") and not host.machine.made_by_uv
-    first = [command(host.machine.executable, "-m", "ensurepip")] if lacks_pip else []
+    first = [_command(host, host.machine.executable, "-m", "ensurepip")] if lacks_pip else []
     return " && ".join([*first, *commands])
 
 

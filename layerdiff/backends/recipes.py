@@ -8,8 +8,12 @@ from importlib import resources
 from pathlib import Path
 
 from layerdiff.backends import reproduce
+from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.core.text import command
+from layerdiff.core.vocabulary import Precision
+from layerdiff.data.store import Store
+from layerdiff.graph.model import Model
 from layerdiff.hosts.host import Host
 
 MODEL, INPUTS, EXPECTED = "model.onnx", "inputs.json", "expected.json"
@@ -22,17 +26,28 @@ _SCRIPT, _RUNNER = "reproduce.py", "runner.py"
 
 
 @dataclass(frozen=True)
+class Reproduced:
+    """A reproducer's model and its one sample, with the options of the run that it comes from."""
+
+    model: Model
+    inputs: Store
+    options: Options
+
+
+@dataclass(frozen=True)
 class Expectation:
     """What a sound runtime does with a reproducer: it runs it and, if there is an `output`, gets that within `atol`."""
 
+    of: Reproduced
     output: str | None = None
     atol: float = 0.0
     only_this_output: bool = False  # the model has others, and the failure does not need them
-    typed: bool = False  # the model's own types set its precision
 
 
 class Recipe(ABC):
     """A shell command for a bug report, and the means to see it fail."""
+
+    converted_to: Precision | None = None  # the command has no flag for this format, so the model must be in it
 
     @property
     @abstractmethod
@@ -48,8 +63,8 @@ class Recipe(ABC):
         """Whether it was run there, and failed in the way that was meant and not for some other reason."""
 
 
-def polygraphy_flags(expectation: Expectation, choosing_outputs: str) -> tuple[list[str], list[str]]:
-    """Those that go with building, and those that go with running."""
+def checking_flags(expectation: Expectation, choosing_outputs: str) -> tuple[list[str], list[str]]:
+    """Polygraphy's: those that go with building, and those that go with running."""
     building, running = [], ["--load-inputs", INPUTS]
     if expectation.output is not None:
         running += ["--load-outputs", EXPECTED, "--atol", f"{expectation.atol:g}", "--rtol", "0"]
@@ -65,11 +80,11 @@ class PolygraphyRecipe(Recipe):
     steps: Sequence[Sequence[str]]
     environment: Mapping[str, str]
     leaves: str | None = None
+    converted_to: Precision | None = None
 
     @property
     def lines(self) -> list[str]:
-        settings = [f"{name}={value}" for name, value in self.environment.items()]
-        return [command(*settings, "polygraphy", *step) for step in self.steps]
+        return [command("polygraphy", *step, environment=self.environment) for step in self.steps]
 
     @property
     def command(self) -> str:
@@ -110,7 +125,7 @@ class ScriptRecipe(Recipe):
 
     @property
     def command(self) -> str:
-        return command(*(f"{name}={value}" for name, value in self.environment.items()), "python", *self._arguments)
+        return command("python", *self._arguments, environment=self.environment)
 
     @property
     def files(self) -> Mapping[str, str]:

@@ -43,12 +43,18 @@ class Substitute:
 
 
 def open_runtime(settings: Settings) -> Runtime:
-    if settings.precision is Precision.INT8:
+    runtime, options = registry.load(settings.name), settings.options
+    builds_engines = issubclass(runtime, EngineBuilder)
+    if options.like_trtexec and not builds_engines:
+        raise InputError(
+            f'--like-trtexec describes a TensorRT build, and "{settings.name}" makes none. Use --candidate '
+            f"{_PREFERRED}, or give --precision in its place."
+        )
+    if settings.precision is Precision.INT8 and not (builds_engines and options.calibration_cache):
         raise InputError(
             "--precision int8 describes saved outputs or an engine; layerdiff does not calibrate. "
-            "Give a quantized model as --candidate-model instead."
+            "Give a quantized model as --candidate-model instead, or TensorRT's --calibration-cache."
         )
-    runtime = registry.load(settings.name)
     if settings.host.is_far and not runtime.runs_far:
         raise InputError(f"{runtime.label} runs only in layerdiff's own interpreter. Leave out the other one.")
     if settings.provider_options and not runtime.takes_options:
@@ -58,13 +64,15 @@ def open_runtime(settings: Settings) -> Runtime:
 
 def open_reference(name: str, options: Options, scratch: Scratch, host: Host) -> Runtime:
     precision = registry.load(name).reference_precision
+    options = options.for_reference()
     return open_runtime(Settings(name, options, scratch, precision, None, host, options.reference_provider_options))
 
 
 def open_candidate(
     name: str, options: Options, scratch: Scratch, host: Host, converted_to: Precision | None = None
 ) -> Runtime:
-    precision = options.precision
+    # Whoever converts the models chooses their precision, and keeps of the user's only that TF32 is off.
+    precision = None if converted_to and options.precision is not Precision.FP32 else options.precision
     return open_runtime(Settings(name, options, scratch, precision, converted_to, host, options.provider_options))
 
 
@@ -76,6 +84,8 @@ def open_default(
     def opened(name: str) -> Runtime:
         return open_candidate(name, options, scratch, host, converted_to)
 
+    if options.like_trtexec:  # that names it
+        return opened(_PREFERRED), None
     try:
         preferred = opened(_PREFERRED)
     except Absent:
@@ -104,7 +114,7 @@ def open_for_fp16_file(options: Options, scratch: Scratch, substitute: Substitut
 
 
 def open_oracle(options: Options, scratch: Scratch) -> Oracle:
-    oracle = open_runtime(Settings(_ORACLE, options, scratch))
+    oracle = open_runtime(Settings(_ORACLE, options.for_reference(), scratch))
     assert isinstance(oracle, Oracle)
     return oracle
 

@@ -21,7 +21,7 @@ from layerdiff.cli import shared
 @shared.interpreters
 @shared.provider_options
 @shared.limits
-@shared.building
+@shared.running
 @shared.ops
 @shared.memory
 @shared.max_builds

@@ -29,7 +29,7 @@ from layerdiff.core.vocabulary import Precision
 @shared.candidate_python
 @shared.capability
 @shared.inputs
-@shared.building
+@shared.running
 @shared.reporting
 def command(
     engines: tuple[str, ...],

@@ -20,6 +20,8 @@ from layerdiff.core.options import PRECISIONS
     "--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="What the device is to build in."
 )
 @shared.inputs
+@shared.building
+@shared.calibration_cache
 @shared.reporting
 def command(
     model: str,

@@ -76,6 +76,7 @@ limits = together(
     ),
 )
 building = together(
+    click.option("--like-trtexec", metavar="COMMAND", help="Build as this trtexec command line does."),
     click.option(
         "--min-shapes",
         "--trt-min-shapes",
@@ -92,8 +93,12 @@ building = together(
     ),
     click.option("--workspace", metavar="SIZE", help="TensorRT's workspace, as 2G."),
     click.option("--plugins", metavar="FILE", multiple=True, help="A TensorRT plugin library; repeatable."),
+)
+running = together(
+    building,
     click.option("--timeout", type=float, metavar="SECONDS", help="Limit of one build and run. Default: 1800."),
 )
+calibration_cache = click.option("--calibration-cache", metavar="FILE", help="The scales of a calibrated INT8 engine.")
 ops = click.option(
     "--ops",
     metavar="FILE",
@@ -150,12 +155,10 @@ comparing = together(
     click.option(
         "--precision", type=click.Choice(PRECISIONS, case_sensitive=False), help="What the candidate is to compute in."
     ),
-    click.option(
-        "--calibration-cache", metavar="FILE", help="Scales for the saved outputs of a calibrated INT8 engine."
-    ),
+    calibration_cache,
     limits,
     click.option("--allow", metavar="NODE", multiple=True, help="Accept a known finding at this node; repeatable."),
-    building,
+    running,
     ops,
     memory,
     reporting,

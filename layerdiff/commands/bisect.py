@@ -147,12 +147,13 @@ def _reproduce(narrowing: Narrowing, turned: Narrowing | None, folder: Path, sto
     failing, side, finding = search.result(), search.side, finding_of(findings[0])
     if failing is None:
         return None
+    options = session.options if side.role is Role.CANDIDATE else session.options.for_reference()
     if not side.live:
-        return reproducer.write(folder, failing.region.model, failing, side.traits.side, finding)
+        return reproducer.write(folder, failing.region.model, failing, side.traits.side, finding, options)
     session.progress("Running the reproducer without layerdiff")
     model = side.runtime.prepared(failing.region.model)
     with until_stopped(session, stops):
         return reproducer.write(
-            folder, model, failing, side.traits.side, finding, (side.source.host, session.options.timeout)
+            folder, model, failing, side.traits.side, finding, options, (side.source.host, session.options.timeout)
         )
     return None

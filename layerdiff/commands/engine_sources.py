@@ -7,7 +7,7 @@ from pathlib import Path
 
 from layerdiff.backends import select
 from layerdiff.backends.base import Request
-from layerdiff.backends.capabilities import EngineFacts, Measures
+from layerdiff.backends.capabilities import Departure, EngineFacts, Measures
 from layerdiff.core.errors import Absent, BackendError, InputError
 from layerdiff.core.options import Options
 from layerdiff.core.vocabulary import Precision
@@ -65,6 +65,7 @@ class EngineReader:
     def __init__(self, inputs: str | None, options: Options, scratch: Scratch, host: Host) -> None:
         self._inputs, self._options, self._scratch, self._host = inputs, options, scratch, host
         self.model: Model | None = None
+        self.departures: list[Departure] = []  # of its builds, from --like-trtexec
 
     def load(self, path: Path | str) -> Model:
         self.model = files.load(path, self._scratch.new("model"))
@@ -102,11 +103,12 @@ class EngineReader:
 
     def _build(self, path: Path, precision: Precision | None, timed: bool) -> EngineFacts:
         model = self.load(path)
-        if precision in _QUANTIZED and not is_quantized(model):
+        floats = self._options.precision if precision in (None, *_QUANTIZED) else precision  # that of --like-trtexec
+        if precision in _QUANTIZED and not is_quantized(model) and floats is not Precision.INT8:
             raise InputError(f"{path} has no Q/DQ nodes, and layerdiff does not calibrate. Give the engine itself.")
-        floats = None if precision in _QUANTIZED else precision
         with contextlib.closing(
             select.open_engine_builder(self._options, self._scratch, self._host, floats)
         ) as builder:
+            self.departures += builder.departures(model)
             measures = Measures(layers=True, latency=timed, layer_times=timed)
             return builder.run_measured(Request(model, self._samples), measures).facts

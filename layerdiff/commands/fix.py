@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from layerdiff.backends import registry
+from layerdiff.backends.capabilities import EngineBuilder
 from layerdiff.backends.tensorrt.commands import pinning_commands
 from layerdiff.core.answers import FixReport, Variation
 from layerdiff.core.errors import InputError
@@ -43,7 +44,7 @@ _HELD_BACK = 4  # one sample in so many is kept from the search, to show whether
 
 
 def fix(model: Any, inputs: Any, precision: Precision, options: Options, target: Path, progress: Progress) -> FixReport:
-    """`options` has no precision: every trial has its types set already, so the backend must not convert anything."""
+    """Every trial has its types set already, so the backend must not convert anything, whatever `options` say."""
     _check(options, precision)
     floats = precision if precision in SIXTEEN_BIT else Precision.FP32
     with open_session(model, inputs, options, progress, converted_to=floats) as session:
@@ -61,6 +62,7 @@ def fix(model: Any, inputs: Any, precision: Precision, options: Options, target:
             samples=len(session.inputs),
             steps=session.numbering.steps,
         )
+        report.notes += session.candidate.runtime.caveats_of_a_mix()
         mixes = FloatMixes(session, precision) if precision in SIXTEEN_BIT else QuantizerMixes(session)
         if (start := _measure_both_ends(mixes, report)) and not _attempt(*start, mixes, report, target, holding=True):
             report.notes.append(words.SEARCHED_AGAIN)
@@ -165,7 +167,7 @@ def _attempt(unfixed: Standing, floor: Floor, mixes: Mixes, report: FixReport, t
     report.notes += words.reach_of_verification(report, Limit.of(session.options), has_room=search.has_room(whole))
     if isinstance(search, FloatSearch):
         _describe_mix(report, search, kept, model)
-    _describe_engine(session, report, model, built)
+    _describe_engine(session, report, model, built, target)
     files.save(model, target)
     report.verdict, report.output = Verdict.FIXED, str(target)
     report.summary = words.fixed(report, lifted=isinstance(mixes, FloatMixes) and mixes.is_converted)
@@ -226,7 +228,10 @@ def _describe_mix(report: FixReport, search: FloatSearch, kept: Sequence[str], m
     names, traits = [part.node for part in parts], search.session.candidate.traits
     are_in_original = not mixes.is_converted and not (names and FunctionsInlined() in mixes.session.choices)
     if are_in_original and not traits.shader:  # what a shader needs says little of what TensorRT does
-        report.flags = pinning_commands(report.model, report.precision, names, tf32=not report.tf32_switch)
+        given = mixes.session
+        report.flags = pinning_commands(
+            given.candidate.model, given.inputs, given.options, report.precision, names, tf32=not report.tf32_switch
+        )
     if contents.shares and not report.tf32_switch:
         if Precision.TF32 in traits.formats:
             report.notes.append(words.VERIFIED_WITH_TF32)
@@ -234,9 +239,12 @@ def _describe_mix(report: FixReport, search: FloatSearch, kept: Sequence[str], m
             report.notes.append(words.VERIFIED_WITHOUT_TF32)
 
 
-def _describe_engine(session: Session, report: FixReport, fixed: Model, built: engine.Built) -> None:
-    if built.facts is None:
+def _describe_engine(session: Session, report: FixReport, fixed: Model, built: engine.Built, target: Path) -> None:
+    runtime = session.candidate.runtime
+    if built.facts is None or not isinstance(runtime, EngineBuilder):
         return
+    report.build = runtime.commands_that_pin(fixed, session.inputs, str(target))
+    report.notes += [words.NEEDS_PINS] if report.build else []
     report.latency_ms = {"fixed": built.latency or 0.0} | report.latency_ms
     if Precision.FP32 in report.latency_ms and report.latency_ms["fixed"] >= report.latency_ms[Precision.FP32]:
         report.notes.append(words.NO_FASTER)
@@ -247,5 +255,7 @@ def _describe_engine(session: Session, report: FixReport, fixed: Model, built: e
     )
     for each in report.kept:
         each.ran_in = arithmetic[each.node]
-    if doubtful := [each.node for each in report.kept if each.ran_in not in (Precision.FP32, Precision.TF32)]:
+    if narrowed := [each.node for each in report.kept if each.ran_in in SIXTEEN_BIT]:
+        report.notes.append(words.not_kept_by_the_engine(narrowed))
+    if doubtful := [each.node for each in report.kept if each.ran_in is None]:
         report.notes.append(words.not_shown_in_fp32(doubtful))

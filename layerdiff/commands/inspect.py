@@ -19,6 +19,7 @@ from layerdiff.diagnosis.engines.summary import is_unsure, mismatches, summarize
 from layerdiff.diagnosis.engines.timing import gap_between
 from layerdiff.hosts.opening import open_host
 from layerdiff.wording import engines as words
+from layerdiff.wording.choices import sentences_for
 from layerdiff.wording.report import finding_of
 
 
@@ -59,6 +60,7 @@ def inspect(question: Question, options: Options, progress: Progress) -> Inspect
     if len(engines) == 2 and engines[0].engine == engines[1].engine:
         for engine, path in zip(engines, paths, strict=True):
             engine.engine = str(path)
+    notes[:0] = dict.fromkeys(sentences_for(reader.departures))
     return _report(engines, notes, capability, reader.model.label if reader.model else paths[0].name)
 
 
@@ -89,7 +91,7 @@ def _report(engines: list[EngineSummary], notes: list[str], capability: str | No
     if fast is not None and Precision.TF32 not in fast:
         for engine in engines:
             for layer in engine.layers:
-                layer.tf32_possible = False
+                layer.tf32_possible = layer.tf32
     first, other = engines[0], engines[1] if len(engines) == 2 else None
     report = InspectReport(command="inspect", model=model, other=other, fast_precisions=fast, **vars(first))
     report.findings = [finding_of(each) for engine in engines for each in mismatches(engine, fast)]

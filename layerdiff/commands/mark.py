@@ -1,14 +1,18 @@
 """`layerdiff mark`: a marked model, its inputs and the commands for a device that cannot run layerdiff."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from layerdiff.backends.tensorrt.device import DeviceFiles
+from layerdiff.backends.tensorrt.departures import departures_of
+from layerdiff.backends.tensorrt.device import TARGETS, Conversion, DeviceFiles
 from layerdiff.backends.tensorrt.markable import RETURNABLE_EVERYWHERE, RETURNABLE_MOSTLY
+from layerdiff.backends.tensorrt.plan import Plan
+from layerdiff.backends.tensorrt.release import TEN
 from layerdiff.core.answers import MarkReport
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
@@ -40,22 +44,29 @@ class Choice:
 
 
 def prepare(source: str, inputs: str | None, target: Path, choice: Choice, options: Options) -> MarkReport:
-    folder = target.with_name(f"{target.stem}.inputs")
+    folder = target.with_name(f"{re.sub('[,:]', '_', target.stem)}.inputs")  # trtexec splits its files at these
     with contextlib.closing(Scratch()) as scratch:
         model = files.load(source, scratch.new("model"))
         given = stored_samples(model, inputs, options, scratch, source)
         samples = given.store
         tensors = _every_nth(model, choice)
-        device = _device_files(source, model, samples, target, folder, options.precision)
-        read = [source, *files_of(inputs), *files.weight_files(model)]
-        files.check_output(target, read)
+        conversions = _conversions(model, options, target, scratch)
+        device = DeviceFiles(source, model, samples, options, target, folder, *_raw_files(samples), conversions)
+        commands, lacking = words.commands_for(device)
+        read = [source, *files_of(inputs), *options.files, *files.weight_files(model)]
+        for path in (target, *(path for each in conversions.values() for path in (each.marked, each.plain))):
+            files.check_output(path, read)
         folder.mkdir(exist_ok=True)
         for name in ("inputs.json", "first.json", *device.raw.values(), *device.narrowed.values()):
             check_target(folder / name, read, "The inputs' file")
-        files.save(Model(mark(model, tensors, typed=True), model.folder, model.label), target)
+        _save_marked(model, tensors, target)
+        for each in conversions.values():
+            _save_marked(each.model, [name for name in tensors if name in each.model.producer], each.marked)
+            files.save(each.model, each.plain)
         _write_inputs(device, samples)
         sizes = tensor_bytes(model, {name: samples.shape(name) for name in samples.names})
-    notes = sentences_for(given.choices)
+        departures = departures_of(Plan(TEN, options, options.precision), model)
+        notes = [*sentences_for([*given.choices, *departures]), *words.on_versions(device), *lacking]
     if refusable := [name for name in tensors if likely_type(model, name).name in RETURNABLE_MOSTLY]:
         notes.append(words.may_be_refused(refusable))
     return MarkReport(
@@ -63,11 +74,11 @@ def prepare(source: str, inputs: str | None, target: Path, choice: Choice, optio
         model=model.label,
         verdict=Verdict.OK,
         summary=words.summary_of(target, len(tensors), model.label, folder),
-        notes=notes + words.notes_for(options.precision, sum(sizes.get(name, 0) for name in tensors)),
+        notes=notes + words.notes_for(options, sum(sizes.get(name, 0) for name in tensors)),
         output=str(target),
         inputs=str(folder),
         tensors=tensors,
-        commands=words.commands_for(device, len(samples)),
+        commands=commands,
     )
 
 
@@ -107,25 +118,27 @@ def _chosen(model: Model, choice: Choice) -> list[str]:
     return [name for name in markable if name in wanted and name not in model.outputs]
 
 
-def _device_files(
-    source: str, model: Model, samples: Store, target: Path, folder: Path, precision: Precision | None
-) -> DeviceFiles:
+def _conversions(model: Model, options: Options, target: Path, scratch: Scratch) -> dict[Precision, Conversion]:
+    found = {}
+    for plan in (Plan(release, options, options.precision) for _, release in TARGETS):
+        if not plan.lacks(model) and (precision := plan.conversion(model)) and precision not in found:
+            marked, plain = (target.with_name(f"{target.stem}.{part}{precision}.onnx") for part in ("", "plain."))
+            found[precision] = Conversion(plan.converted(model, scratch.new("retyped")), marked, plain)
+    return found
+
+
+def _save_marked(model: Model, tensors: Sequence[str], path: Path) -> None:
+    files.save(Model(mark(model, tensors, typed=True), model.folder, model.label), path)
+
+
+def _raw_files(samples: Store) -> tuple[dict[str, str], dict[str, str]]:
+    """Each input's file, and its file with int64 as int32."""
     raw, narrowed = {}, {}
     for number, name in enumerate(samples.names):
         stem = f"{number}-{safe_name(name).replace(',', '_')}"  # trtexec splits its list of files at commas
         raw[name] = f"{stem}.bin"
         narrowed[name] = f"{stem}.int32.bin" if samples.get(name).dtype == np.int64 else raw[name]
-    first, least, most = {}, {}, {}
-    for spec in model.inputs:
-        if spec.name in samples and not all(isinstance(length, int) for length in spec.shape or ()):
-            shapes = [samples.shape(spec.name, sample) for sample in range(len(samples))]
-            axes = list(zip(*shapes, strict=True))
-            first[spec.name], least[spec.name], most[spec.name] = (
-                shapes[0],
-                tuple(map(min, axes)),
-                tuple(map(max, axes)),
-            )
-    return DeviceFiles(source, target, folder, raw, narrowed, first, least, most, precision)
+    return raw, narrowed
 
 
 def _write_inputs(device: DeviceFiles, samples: Store) -> None:

@@ -51,6 +51,13 @@ def _extract(run: Run, tensor: str, finding: Finding | None, folder: Path) -> Re
         expected = expected.astype(likely_type(model, tensor))
     nodes = values.replay.stretch.nodes
     region = Region(nodes, cut_for_values(model, nodes, inputs | {tensor: expected}, [tensor]), inputs)
-    side = run.report.reference if run.side_at(tensor) is Role.REFERENCE else run.report.candidate
+    side, options = run.report.candidate, _options_of(run)
+    if run.side_at(tensor) is Role.REFERENCE:
+        side, options = run.report.reference, options.for_reference()
     failing = Failing(region, {tensor: expected}, {tensor: values.actual})
-    return reproducer.write(folder, region.model, failing, side, finding)
+    return reproducer.write(folder, region.model, failing, side, finding, options)
+
+
+def _options_of(run: Run) -> Options:
+    given = run.origin.arguments or {}
+    return Options(**{name: value for name, value in given.items() if name not in ("model", "inputs")})

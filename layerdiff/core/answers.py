@@ -78,6 +78,7 @@ class FixReport(Answer):
     low_precision_share: float | None = None
     latency_ms: dict[str, float] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
+    build: dict[str, str] = field(default_factory=dict)  # by tool, where the output is a cure only with pinned layers
     builds: int = 0
 
 
@@ -93,6 +94,7 @@ class InspectedLayer:
     role: LayerRole
     multiply_accumulates: int | None = None
     time_ms: float | None = None
+    tf32: bool = False  # the name of its kernel says so
 
 
 @dataclass(kw_only=True)

@@ -6,12 +6,14 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from layerdiff.core.build import BOUNDS, WORKSPACE
 from layerdiff.core.errors import InputError
 from layerdiff.core.requirement import Requirement
+from layerdiff.core.trtexec import Trtexec, read_trtexec
 from layerdiff.core.vocabulary import Precision
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")  # the choices of --precision
@@ -61,6 +63,7 @@ class Options:
     max_builds: int = 200
     repro: str | None = None
     workaround: str | None = None
+    like_trtexec: str | None = None
 
     def __post_init__(self) -> None:
         if self.precision is not None and self.precision not in PRECISIONS:
@@ -92,6 +95,10 @@ class Options:
             parsed[name] = _command(getattr(self, name))
         for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
             parsed[name] = parse_shapes(getattr(self, name), _flag(name))
+        if self.like_trtexec is not None:
+            parsed["like_trtexec"] = _trtexec_line(self.like_trtexec)
+            implied = _implied_by(read_trtexec(parsed["like_trtexec"]))
+            parsed |= {name: value for name, value in implied.items() if not parsed.get(name, getattr(self, name))}
         for name, value in parsed.items():
             object.__setattr__(self, name, value)  # the one moment at which a frozen dataclass may be written
         _ = self.requirements  # so that a mistyped one is refused before any work
@@ -99,6 +106,20 @@ class Options:
     @property
     def requirements(self) -> list[Requirement]:
         return [Requirement.parse(text) for text in self.require]
+
+    @property
+    def trtexec(self) -> Trtexec | None:
+        """What it shares with another option is in that option too, unless the user gave both."""
+        return None if self.like_trtexec is None else read_trtexec(self.like_trtexec)
+
+    def for_reference(self) -> "Options":
+        """Without what says how the candidate computes. The profile and the plugins hold for both sides."""
+        return replace(self, precision=None, calibration_cache=None, like_trtexec=None)
+
+    @property
+    def profile(self) -> dict[str, Shapes]:
+        """By bound."""
+        return dict(zip(BOUNDS, (self.min_shapes, self.opt_shapes, self.max_shapes), strict=True))
 
     @property
     def files(self) -> list[Any]:
@@ -126,6 +147,23 @@ class Options:
             DEFAULT_TOLERANCE if self.atol is None else self.atol,
             DEFAULT_TOLERANCE if self.rtol is None else self.rtol,
         )
+
+
+def _implied_by(command: Trtexec) -> dict[str, Any]:
+    build = command.build
+    return {
+        "precision": command.precision,
+        "shapes": {**build.shapes["opt"], **command.run_shapes} if command.run_shapes else {},
+        **{f"{bound}_shapes": dict(shapes) for bound, shapes in build.shapes.items()},
+        "workspace": build.pools.get(WORKSPACE),
+        "plugins": tuple(build.plugins),
+        "calibration_cache": build.calibration_cache if command.precision is Precision.INT8 else None,
+    }
+
+
+def _trtexec_line(value: Any) -> str:
+    """In Python it may be a list of words."""
+    return value if isinstance(value, str) else shlex.join(word.replace("'", "") for word in _strings(value))
 
 
 def parse_size(value: str | int | None, flag: str) -> int | None:

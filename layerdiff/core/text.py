@@ -6,7 +6,8 @@ import difflib
 import math
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -95,6 +96,26 @@ def near_miss(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {quoted}?" if close else ""
 
 
-def command(*words: object) -> str:
-    """A shell command in which every word stays one word."""
-    return shlex.join(str(word) for word in words)
+def command(*words: object, environment: Mapping[str, str] | None = None, windows: bool | None = None) -> str:
+    """A shell command in which every word stays one word. By default it is for this machine's shell."""
+    settings = [f"{name}={value}" for name, value in (environment or {}).items()]
+    if not (sys.platform == "win32" if windows is None else windows):
+        return shlex.join([*settings, *map(str, words)])
+    return " && ".join([*(f'set "{each}"' for each in settings), " ".join(_for_cmd(str(word)) for word in words)])
+
+
+def change_folder(path: str) -> str:
+    """On Windows, `cd` stays on its drive unless it is told otherwise."""
+    return command("cd", "/d", path) if sys.platform == "win32" else command("cd", path)
+
+
+def _for_cmd(word: str) -> str:
+    """cmd.exe knows only double quotes, and reads a variable even inside them. It ends a command at any line break."""
+    if re.fullmatch(r"[\w@+=:,./\\-]+", word):
+        return word
+
+    def quoted_part(part: str) -> str:
+        escaped = re.sub(r'(\\*)("|$)', r"\1\1\2", part).replace('"', '""')
+        return f'"{escaped}"'
+
+    return "^%".join(map(quoted_part, printable(word).split("%")))

@@ -32,6 +32,11 @@ _DAMAGE = (ValueError, EOFError, OSError, MemoryError, SyntaxError, TypeError, R
 _DAMAGED_ARCHIVE = (*_DAMAGE, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 _BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
+# From 10.4 on, trtexec says the shape that depends on the data in a sentence, before that output's values.
+_FINAL_SHAPE = re.compile(
+    r'"dimensions"\s*:\s*"[^"]*"\s*,\s*"values"\s*:\s*\[\s*'
+    r"Final shape is ([-\dx, ()]*?) ?reported by the output allocator\."
+)
 _C_NUMBERS = re.compile(r"(?<=[\s,\[])(-?inf|-?nan(?:\(ind\))?)(?=[\s,\]])")
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _SAFETENSORS_TYPES = {"BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
@@ -97,6 +102,7 @@ def json_documents(path: Path, strict: bool = True) -> Iterator[Any]:
 
     text = text_of(path)
     if '"dimensions"' in text[:4096]:  # trtexec prints these as C does
+        text = _FINAL_SHAPE.sub(r'"dimensions" : "\1", "values" : [', text)
         text = _C_NUMBERS.sub(lambda m: m[0].replace("inf", "Infinity") if "inf" in m[0] else "NaN", text)
     decoder = json.JSONDecoder(object_pairs_hook=build, strict=strict)
     position = _skip_space(text, 0)

@@ -11,6 +11,8 @@ from typing import Any
 from layerdiff.core.errors import InputError
 from layerdiff.core.text import near_miss
 
+LONGEST_FILE_NAME = 150  # as in trtexec, which leaves room for the folder within the limit of Windows
+
 
 def existing(path: Any, what: str) -> Path:
     if not isinstance(path, str | os.PathLike):
@@ -47,10 +49,14 @@ def entries(folder: Path) -> list[Path]:
     return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=order)
 
 
+def safe_characters(name: str) -> str:
+    return re.sub(rb"[^A-Za-z0-9._,-]", b"_", name.encode(errors="replace")).decode()
+
+
 def safe_name(name: str) -> str:
-    """A tensor's name as trtexec turns it into a file name."""
-    safe = re.sub(rb"[^A-Za-z0-9._,-]", b"_", name.encode(errors="replace")).decode()
-    return safe if len(safe) <= 150 else f"{safe[:73]}...{safe[-73:]}"
+    """A text as trtexec turns it into a file name."""
+    safe, half = safe_characters(name), (LONGEST_FILE_NAME - len("...")) // 2
+    return safe if len(safe) <= LONGEST_FILE_NAME else f"{safe[:half]}...{safe[-half:]}"
 
 
 def check_target(target: Any, protected: Iterable[Any], flag: str) -> Path:

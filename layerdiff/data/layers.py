@@ -25,8 +25,8 @@ _TYPES = (
 
 # In order: the first pattern that a layer's kind matches. A kernel that TensorRT generated tells more by its name.
 _ROLES = (
-    (LayerRole.OPAQUE, r"^$|myelin|foreign|plugin"),
     (LayerRole.REFORMAT, r"reformat|^copy$"),
+    (LayerRole.OPAQUE, r"^$|myelin|foreign|plugin|^dla"),
     (LayerRole.CAST, r"^cast$"),
     (LayerRole.COMPUTE, r"conv(?!er)|correlation|gemm|matmul|matrix_?multiply|fully_?connected|attention|einsum|rnn"),
 )
@@ -35,6 +35,10 @@ _GENERATED = (
     (LayerRole.CAST, r"^__my[a-z]\d*_(?:Move|Tran|Resh)*Cast(?:Move|Tran|Resh|Cast)*_"),
     (LayerRole.REFORMAT, r"^__my[a-z]\d*_(?:Move|Tran)+_"),
 )
+# A kernel's name has the types of its operands first, and then those that it multiplies and adds in.
+_KERNELS = (("int8", r"_i8i8_"), ("bf16", r"_bf16bf16_"), ("fp16", r"_f16f16_"), ("fp32", r"_f32f32_"))
+_FP32_KERNELS = r"ffma|sgemm|scudnn|simt|_f32f32_f32|_fp32_fp32_"
+_OTHER_PROFILE = re.compile(r" \[profile [1-9]\d*\]$")  # an engine lists its layers once for each profile
 _OPERANDS = ("fp32", "fp16", "bf16", "fp8", "fp4", "int8")
 UNKNOWN = "unknown"
 
@@ -73,17 +77,29 @@ class EngineLayer:
         types = [each.type for each in self.inputs if each.type in _OPERANDS]
         if self.role is LayerRole.OPAQUE or not self.inputs:
             return UNKNOWN
-        if not types:
-            return self.inputs[0].type or UNKNOWN
         weights = max(self.weights, key=lambda each: each.size, default=None)
+        if not types:
+            return self.inputs[0].type or self._precision_without_types(weights)
         floats = {types[0], weights.type if weights and weights.size > 1 else types[0]} & {"fp32", "fp16", "bf16"}
         # A fused layer may cast its input before it multiplies.
         return UNKNOWN if self.role is LayerRole.COMPUTE and "fusion" in self.kind and len(floats) > 1 else types[0]
 
+    def _precision_without_types(self, weights: EngineTensor | None) -> str:
+        """With open shapes and no context, a description has no types. A product's kernel or weights tell."""
+        if self.role is not LayerRole.COMPUTE:
+            return UNKNOWN
+        by_kernel = next((name for name, pattern in _KERNELS if re.search(pattern, self.tactic)), None)
+        return by_kernel or (weights.type if weights and weights.type in _OPERANDS else None) or UNKNOWN
+
+    @property
+    def tf32(self) -> bool:
+        """Whether its kernel's name says so."""
+        return self.role is LayerRole.COMPUTE and self.precision == "fp32" and "tf32" in self.tactic.lower()
+
     @property
     def tf32_possible(self) -> bool:
-        plain_kernel = re.search(r"ffma|sgemm|scudnn|simt", self.tactic) and "tf32" not in self.tactic
-        return self.role is LayerRole.COMPUTE and self.precision == "fp32" and not plain_kernel
+        is_fp32_product = self.role is LayerRole.COMPUTE and self.precision == "fp32"
+        return self.tf32 or (is_fp32_product and not re.search(_FP32_KERNELS, self.tactic))
 
 
 def _type(text: Any) -> str | None:
@@ -120,6 +136,7 @@ def read_layers(document: Any, where: str) -> list[EngineLayer]:
         nodes = re.findall(
             r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\s*\[ONNX Layer|\s*$)", str(entry.get("Metadata", "")), re.DOTALL
         )
+        nodes = [name.partition(" | ")[0] for name in nodes]  # after it come its function, or its module
         listed = bool(nodes)
         if "Metadata" not in entry and not re.match(r"Reformatting |\{ForeignNode|__my", str(entry["Name"])):
             # Without that field, a layer is named after its nodes: "conv + PWN(PWN(sigmoid), mul)".
@@ -136,7 +153,7 @@ def read_layers(document: Any, where: str) -> list[EngineLayer]:
                 listed,
             )
         )
-    return layers
+    return [layer for layer in layers if not _OTHER_PROFILE.search(layer.name)] or layers
 
 
 def read_profile(document: Any, where: str) -> dict[str, float]:

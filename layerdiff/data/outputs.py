@@ -100,7 +100,7 @@ class _Reader:
             raise InputError(f"{path} holds no named outputs. Save them with `polygraphy run --save-outputs`.")
         if items and all({"name", "dimensions", "values"} <= item.keys() for item in items):
             self.runner, self.resolution = "trtexec", PRINTED
-            yield {str(item["name"]): self._printed(item, path) for item in items}
+            yield {str(item["name"]): self._printed(item, path) for item in items if not _was_left_out(item)}
             return
         if any("Layers" in item for item in items):
             raise InputError(f"{path} describes an engine and holds no outputs. Read it with `layerdiff inspect`.")
@@ -153,6 +153,9 @@ class _Reader:
             described = raw.dumped(file) if file.suffix.lower() != ".npy" else None
             stem = described.stem if described else file.stem
             name = stem if stem in specs else by_file.get(stem, stem)
+            if described and described.may_be_shortened:
+                meant = [each for each in specs if described.is_of(each)]
+                name = meant[0] if len(meant) == 1 else ""
             if file.suffix.lower() == ".npy":
                 sample[name] = next(decode.numpy_arrays(file))[1]
             elif described and not described.is_input and described.dtype is not None:
@@ -161,6 +164,11 @@ class _Reader:
                 sample[name] = _raw(file, specs[name])
         sample.pop("", None)
         return sample
+
+
+def _was_left_out(item: Mapping[str, Any]) -> bool:
+    """Before 10.4, trtexec prints no values of an output whose shape depends on the data."""
+    return "-" in str(item["dimensions"]) and item["values"] == []
 
 
 def _raw(file: Path, spec: Spec) -> Array:

@@ -14,7 +14,7 @@ from layerdiff.core.errors import InputError
 from layerdiff.core.text import near_miss, quoted
 from layerdiff.data import decode
 from layerdiff.data.dtypes import dtype_named
-from layerdiff.data.files import existing, safe_name
+from layerdiff.data.files import LONGEST_FILE_NAME, existing, safe_characters, safe_name
 from layerdiff.data.naming import Sample, sole_input
 from layerdiff.data.spec import Spec
 from layerdiff.numerics.formats import Array
@@ -35,13 +35,23 @@ class Dumped:
     is_input: bool
     dtype: np.dtype[Any] | None
     shape: tuple[int, ...]
+    ending: str  # all that follows the stem
+
+    @property
+    def may_be_shortened(self) -> bool:
+        return "..." in self.stem or len(self.stem) > LONGEST_FILE_NAME
+
+    def is_of(self, tensor: str) -> bool:
+        """From 10.13 on, a long name loses its middle, and its ending counts towards the length."""
+        return self.stem + self.ending in (safe_name(tensor + self.ending), safe_characters(tensor) + self.ending)
 
 
 def dumped(file: Path) -> Dumped | None:
     if not (match := _DUMPED.fullmatch(file.stem)):
         return None
     dtype = dtype_named(_TYPES[match[4].lower()]) if match[4].lower() in _TYPES else None
-    return Dumped(match[1], match[2] == "input", dtype, tuple(int(size) for size in re.findall(r"\d+", match[3])))
+    shape = tuple(int(size) for size in re.findall(r"\d+", match[3]))
+    return Dumped(match[1], match[2] == "input", dtype, shape, file.name[len(match[1]) :])
 
 
 def read_input(file: Path, spec: Spec) -> Array:
@@ -135,7 +145,7 @@ def _named_after(file: Path, specs: Sequence[Spec]) -> Spec | None:
     stem = described.stem if described else file.stem.removesuffix(_NARROWED)
     meant = (
         [spec for spec in specs if spec.name == stem]
-        or [spec for spec in specs if safe_name(spec.name) == stem]
+        or [spec for spec in specs if (described.is_of(spec.name) if described else safe_name(spec.name) == stem)]
         or [spec for spec in specs if re.fullmatch(r"\d+-" + re.escape(safe_name(spec.name).replace(",", "_")), stem)]
     )
     return meant[0] if len(meant) == 1 else None

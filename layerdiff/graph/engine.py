@@ -23,3 +23,12 @@ def onnx_names(model: Model, layers: Sequence[EngineLayer]) -> dict[str, str]:
         if len(results) == len(layer.outputs) == 1 and last_layer[model.producer[results[0]].name] == index:
             found[layer.outputs[0].name] = results[0]
     return found
+
+
+def step_at_edge(model: Model, name: str) -> float | None:
+    """The one scale of the quantizer that alone reads this input, or of the node that dequantizes this output."""
+    node = model.producer.get(name) or model.only_reader(name, "QuantizeLinear")
+    if node is None or node.op not in ("QuantizeLinear", "DequantizeLinear"):
+        return None
+    scale = model.value(node.inputs[1])
+    return float(scale.item()) if scale is not None and scale.size == 1 else None

@@ -11,6 +11,7 @@ from layerdiff.graph.all_graphs import AllGraphs
 from layerdiff.graph.model import Model, Node
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.repeats import multiplies
+from layerdiff.graph.sizes import computed_sizes
 from layerdiff.numerics.formats import Format, Mode, is_unquantized_float, round_to
 
 _LARGEST_EPSILON = 1e-3  # that is in use, in Keras's norms. A larger term is a bias, and the sum is rarely just that
@@ -132,14 +133,8 @@ def behind_lengths(model: Model) -> dict[Node, list[Node]]:
 
     The least error there makes a tensor one longer on some input. A count of what a ranking picked is left out.
     """
-    sizes = []
-    for node in model.nodes:
-        if node.op in ("Range", "ConstantOfShape"):
-            sizes += node.inputs
-        elif node.has(Trait.TAKES_SIZES):
-            sizes += node.inputs[1:]
     found: dict[Node, list[Node]] = {}
-    for name in dict.fromkeys(each for each in sizes if each and each not in model.static):
+    for name in computed_sizes(model):
         if (rounding := _last_rounding(model, name)) is not None:
             found.setdefault(rounding, []).extend(model.behind([name], model.static.__contains__))
     return found

@@ -11,6 +11,7 @@ from layerdiff.core.text import dims, near_miss
 from layerdiff.data.spec import Spec
 from layerdiff.graph.model import Model
 from layerdiff.graph.operators import Trait
+from layerdiff.graph.sizes import shape_inputs
 from layerdiff.numerics.formats import Array, is_float
 
 
@@ -19,10 +20,23 @@ def random_samples(model: Model, shapes: Shapes, samples: int, seed: int) -> Ite
     for name in shapes.keys() - {spec.name for spec in specs}:
         hint = near_miss(name, [spec.name for spec in specs]) or " Name one of its inputs."
         raise InputError(f'--shapes names "{name}", which {model.label} does not take.{hint}')
-    chosen = _shapes(model, specs, shapes)
+    values = _values_for_sizes(model, specs, shapes)
+    chosen = _shapes(model, specs, {**shapes, **{name: value.shape for name, value in values.items()}})
     random = np.random.default_rng(seed)
     for _ in range(samples):
-        yield {spec.name: _values(model, spec, chosen[spec.name], random) for spec in specs}
+        yield {spec.name: _values(model, spec, chosen[spec.name], random) for spec in specs} | values
+
+
+def _values_for_sizes(model: Model, specs: list[Spec], given: Shapes) -> dict[str, Array]:
+    """As in trtexec, what is given for an input that holds sizes is its values."""
+    misfits = [spec for spec in specs if spec.name in given and not spec.admits(given[spec.name])]
+    found = {}
+    for spec in misfits:
+        values = np.array(given[spec.name], spec.dtype)
+        values = values.reshape(()) if spec.shape == () and values.size == 1 else values
+        if spec.admits(values.shape) and spec.name in shape_inputs(model):
+            found[spec.name] = values
+    return found
 
 
 def _shapes(model: Model, specs: list[Spec], given: Shapes) -> Shapes:

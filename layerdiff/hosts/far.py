@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shlex
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -215,7 +216,8 @@ def _words_of(text: str) -> list[str]:
     if os.path.isfile(path := os.path.expanduser(text)):
         return [os.path.abspath(path)]
     try:
-        words = shlex.split(text, posix=os.name != "nt")
+        # On Windows a backslash is part of a path.
+        words = shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" and "'" not in text else text)
     except ValueError as error:
         raise InputError(f"The command `{text}` cannot be read: {error}. Quote it as for a shell.") from None
     if not words:

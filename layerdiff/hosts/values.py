@@ -21,6 +21,7 @@ from layerdiff.core.errors import (
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # By module. They are imported when one is met, since the far end must start without NumPy to say that it lacks it.
 _RECORDS = {
+    "Build": "layerdiff.core.build",
     **dict.fromkeys(("Feedback", "Greedy"), "layerdiff.data.feedback"),
     **dict.fromkeys(("Capture", "Step", "Loop", "Recount", "Reassign", "Instability"), "layerdiff.data.capture"),
 }

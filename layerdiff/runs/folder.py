@@ -37,7 +37,10 @@ def write(run: Run, staging: Path, target: Path, scratch: Path, limit: int | Non
     def stored(path: str) -> str:
         """A path below the working folder moves with it."""
         whole = Path(os.path.abspath(os.path.expanduser(path)))
-        return os.path.relpath(whole, target.resolve()) if whole.is_relative_to(Path.cwd()) else str(whole)
+        if whole.is_relative_to(Path.cwd()):
+            with contextlib.suppress(ValueError):  # on Windows, no relative path leads to another drive
+                return os.path.relpath(whole, target.resolve())
+        return str(whole)
 
     staging.mkdir(parents=True)
     traces = [trace for side in run.sides.values() for trace in (side.trace, side.shipped)]

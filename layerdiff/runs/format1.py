@@ -51,6 +51,7 @@ _ARGUMENTS = {
     "plugins": "plugins",
     "ops": "ops",
     "calibration_cache": "calibration_cache",
+    "like_trtexec": "like_trtexec",
     "timeout": "timeout",
     "memory": "memory",
     "max_builds": "max_builds",

@@ -1,17 +1,21 @@
 """A reproducer's folder, and the run that earns it the name."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
 from layerdiff.backends import recipes, select
 from layerdiff.core.errors import InputError
+from layerdiff.core.options import Options
 from layerdiff.core.report import Finding, Reproducer, Side
 from layerdiff.core.vocabulary import Cause
 from layerdiff.data import encode
+from layerdiff.data.scratch import Scratch
+from layerdiff.data.store import Store
 from layerdiff.diagnosis.bisect.reproducer import Failing
 from layerdiff.graph import files
-from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
+from layerdiff.graph.retype import retype
 from layerdiff.hosts.host import Host
 from layerdiff.numerics.stats import Tally
 from layerdiff.numerics.tolerance import round_down
@@ -24,10 +28,27 @@ def write(
     failing: Failing,
     side: Side,
     finding: Finding | None,
+    options: Options,
     trial: tuple[Host, float] | None = None,
 ) -> Reproducer:
-    """`model` is the region as the runtime gets it. With no host and timeout for a `trial`, it is an extract."""
-    recipe = select.recipe_for(side, _expectation(model, failing, finding))
+    """With a host and a timeout for a `trial`, `model` is the region as the runtime got it. Else this is an extract."""
+    with contextlib.closing(Scratch()) as scratch:
+        inputs = Store.write(scratch.new("inputs"), [failing.region.inputs.items()])
+        recipe = select.recipe_for(side, _expectation(recipes.Reproduced(model, inputs, options), failing, finding))
+        if recipe.converted_to and trial is None:
+            model = retype(model, recipe.converted_to, scratch.new("retyped"))
+        return _write(folder, model, recipe, failing, side, finding, trial)
+
+
+def _write(
+    folder: Path,
+    model: Model,
+    recipe: recipes.Recipe,
+    failing: Failing,
+    side: Side,
+    finding: Finding | None,
+    trial: tuple[Host, float] | None,
+) -> Reproducer:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         files.save(model, folder / recipes.MODEL)
@@ -51,14 +72,13 @@ def _data_files(failing: Failing) -> Mapping[str, str]:
     return texts
 
 
-def _expectation(model: Model, failing: Failing, finding: Finding | None) -> recipes.Expectation:
+def _expectation(of: recipes.Reproduced, failing: Failing, finding: Finding | None) -> recipes.Expectation:
     """The tolerance is half of the observed error: a sound runtime passes it easily, and this one does not."""
-    typed = bool(narrow_formats(model))
     if not failing.expected:
-        return recipes.Expectation(typed=typed)
+        return recipes.Expectation(of)
     [(name, expected)] = failing.expected.items()
     tally = Tally().add(failing.actual.get(name, expected), expected)
     error = max(tally.peaks) if tally.finite else tally.magnitude
     needs_every_output = finding is not None and finding.cause is Cause.OPTIMIZATION  # they decide what is fused
     only_this = len(failing.region.model.outputs) > 1 and not needs_every_output
-    return recipes.Expectation(name, round_down(error / 2) if error else 0.0, only_this, typed)
+    return recipes.Expectation(of, name, round_down(error / 2) if error else 0.0, only_this)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layerdiff.backends import select
+from layerdiff.backends.capabilities import Departure
 from layerdiff.session.numbering import Numbering
 from layerdiff.session.samples import SampleChoice
 from layerdiff.session.stand_ins import SameNoise
@@ -54,4 +55,5 @@ Choice = (
     | LayersOnFew
     | FirstSampleOnly
     | FunctionsInlined
+    | Departure
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 from layerdiff.backends import registry, select
 from layerdiff.backends.base import Recording, Runtime, Source
-from layerdiff.backends.capabilities import PrebuiltEngine
+from layerdiff.backends.capabilities import EngineBuilder, PrebuiltEngine
 from layerdiff.backends.pytorch.module import PyTorch, is_pytorch
 from layerdiff.backends.recording.files import SavedOutputs
 from layerdiff.core.errors import InputError
@@ -86,6 +86,7 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
         choices.append(MatchedByPlace(misleading, other.label))
         other, misleading = twins.with_names_of(other, meanings), []
     choices[:0] = [substitute] if substitute else []
+    choices += candidate.departures(other) if isinstance(candidate, EngineBuilder) and options.like_trtexec else []
 
     ours: Source = candidate or _open_recording(options.candidate, Role.CANDIDATE, other, options, workspace)
     theirs = reference or _open_recording(options.reference, Role.REFERENCE, model, options, workspace)
@@ -196,14 +197,14 @@ def _misleading_names(model: Model, other: Model) -> tuple[list[str], dict[str, 
 
 def _open_recording(choice: Any, role: Role, model: Model, options: Options, workspace: Workspace) -> Recording:
     path = select.file_of(choice, role)
-    believed = options.precision if role is Role.CANDIDATE else None
+    options = options if role is Role.CANDIDATE else options.for_reference()
     host = workspace.host_of(role)
     if select.is_engine(path):
-        return workspace.own(select.open_engine(path, options, workspace.scratch, host, believed))
+        return workspace.own(select.open_engine(path, options, workspace.scratch, host, options.precision))
     if host.is_far:
         raise InputError(f"{path} holds saved outputs, so nothing would run in --{role}-python. Leave that out.")
     workspace.progress(f"Reading {path.name}")
-    return SavedOutputs(path, model, workspace.scratch, role, believed)
+    return SavedOutputs(path, model, workspace.scratch, role, options)
 
 
 def _saved_plain(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from layerdiff.core.build import by_name
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.data.conform import conform
@@ -99,7 +100,7 @@ Tell = Callable[[SampleChoice], None]
 
 def _given(model: Model, source: Any, options: Options, may_lack: Sequence[str], tell: Tell) -> Iterator[Feed]:
     if source is None:
-        shapes = options.shapes or options.opt_shapes
+        shapes = by_name(options.shapes or options.opt_shapes, [spec.name for spec in model.inputs])
         feeds = random_samples(model, shapes, options.samples or 1, options.seed)
         return ({name: x for name, x in feed.items() if name not in may_lack or name in shapes} for feed in feeds)
     specs = [dataclasses.replace(spec, optional=spec.optional or spec.name in may_lack) for spec in model.inputs]

@@ -171,7 +171,7 @@ class Session:
 
     def with_reference_as_candidate(self) -> "Session":
         """Against the oracle, and without the options that were meant for the candidate."""
-        options = dataclasses.replace(self.options, precision=None, calibration_cache=None, workaround=None)
+        options = dataclasses.replace(self.options.for_reference(), workaround=None)
         candidate = dataclasses.replace(self.reference, role=Role.CANDIDATE)
         reference = SideSetup(Role.REFERENCE, self.workspace.oracle, self.model)
         inputs = Store.open(self.inputs.folder)  # as another object, since what was lent holds for the old sides
@@ -259,7 +259,9 @@ class Session:
             raise BudgetSpent
         self.workspace.builds += 1
         feedback = self.feedback if inputs is None else None
-        return Request(model or self.candidate.model, inputs or self.inputs, marks, fresh, feedback=feedback)
+        whole = self.candidate.model
+        is_part = model is not None and _edge_of(model) != _edge_of(whole)
+        return Request(model or whole, inputs or self.inputs, marks, fresh, is_part, feedback)
 
     def build(
         self, marks: Sequence[str] = (), model: Model | None = None, inputs: Store | None = None, *, fresh: bool = False
@@ -353,3 +355,7 @@ class Session:
 
     def store(self, *samples: Mapping[str, Any]) -> Store:
         return Store.write(self.scratch.new("values"), (sample.items() for sample in samples))
+
+
+def _edge_of(model: Model) -> tuple[set[str], set[str]]:
+    return {spec.name for spec in model.inputs if not spec.optional}, set(model.outputs)

@@ -1,7 +1,7 @@
 """The screen of `run` and `bisect`."""
 
 from layerdiff.core.report import Layer, Quantizer, Report
-from layerdiff.core.text import command, count, dims, figure, percent, plural
+from layerdiff.core.text import change_folder, count, dims, figure, percent, plural
 from layerdiff.core.vocabulary import Cause, QuantizerKind
 from layerdiff.views import generation, outputs
 from layerdiff.views.outputs import max_abs
@@ -38,7 +38,7 @@ def show(screen: Screen, report: Report, everything: bool = False) -> None:
         far = files.interpreter
         there = f". Its command is for Python {far.python} on {far.host}" if far else ""
         screen.paragraph(f"{what} of {count(len(files.nodes), 'node')} is in {files.path}{there}:")
-        screen.line(f"  {command('cd', files.path)} && {files.command}")
+        screen.line(f"  {change_folder(files.path)} && {files.command}")
         screen.line()
     screen.answer(report, everything)
 

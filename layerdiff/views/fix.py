@@ -1,8 +1,10 @@
 """The screen of `fix`."""
 
+from collections.abc import Mapping
+
 from layerdiff.core.answers import FixReport
 from layerdiff.core.text import count, figure, samples_or_steps
-from layerdiff.core.vocabulary import SIXTEEN_BIT
+from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 from layerdiff.views import outputs
 from layerdiff.views.screen import Screen
 from layerdiff.wording.kept import VARIATIONS, pattern_title
@@ -29,13 +31,20 @@ def show(screen: Screen, report: FixReport, everything: bool) -> None:
     screen.paragraph(str(report.builds), "  builds", "dim", indent=11)
     outputs.requirements(screen, report.metrics, bool(report.steps))
     screen.line()
-    if report.flags and (everything or len(report.kept) <= _ROWS):
+    if everything or len(report.kept) <= _ROWS:
+        _commands(screen, "It was verified as these build it:", report.build)
         can = "pin the same nodes in" if report.kept else "do the same with"
-        screen.line(f"  TensorRT 8.6 and 10 can {can} the original model:", "dim")
-        for line in report.flags.values():
+        versions = "TensorRT 10" if report.precision is Precision.BF16 else "TensorRT 8.6 and 10"
+        _commands(screen, f"{versions} can {can} the original model:", report.flags)
+    screen.answer(report, everything)
+
+
+def _commands(screen: Screen, title: str, by_tool: Mapping[str, str]) -> None:
+    if by_tool:
+        screen.line(f"  {title}", "dim")
+        for line in by_tool.values():
             screen.line(f"  {line}")
         screen.line()
-    screen.answer(report, everything)
 
 
 def _kept(screen: Screen, report: FixReport, everything: bool) -> None:

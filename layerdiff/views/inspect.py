@@ -33,7 +33,7 @@ def _layers(screen: Screen, engine: EngineSummary, everything: bool) -> None:
         shown = [layer for layer in shown if id(layer) in chosen]
     rows = []
     for layer in shown:
-        precision = layer.precision.upper() + (" (TF32?)" if layer.tf32_possible else "")
+        precision = layer.precision.upper() + (" (TF32)" if layer.tf32 else " (TF32?)" if layer.tf32_possible else "")
         cells = [f"  {', '.join(layer.nodes) or layer.name}", layer.role, precision]
         if timed:
             cells.append(f"{layer.time_ms or 0:.3f}")

@@ -7,7 +7,7 @@ from layerdiff.core.text import count, dims, listing, quoted
 from layerdiff.session.choices import ComputedByFunction, FirstSampleOnly, FunctionsInlined, LayersOnFew, MatchedByPlace
 from layerdiff.session.samples import MadeInputs, RandomInputs, StepsAndSamples, ZeroState
 from layerdiff.session.stand_ins import SameNoise
-from layerdiff.wording import loaders  # noqa: F401  (registers its sentences)
+from layerdiff.wording import departures, loaders  # noqa: F401  (registers their sentences)
 from layerdiff.wording.phrases import named_samples
 from layerdiff.wording.say import say
 

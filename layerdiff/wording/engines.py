@@ -9,6 +9,7 @@ from layerdiff.data.layers import UNKNOWN
 from layerdiff.diagnosis.engines.summary import BITS, OtherPrecision, computing, has_details
 from layerdiff.diagnosis.engines.timing import Gap, Part, time_by_part
 from layerdiff.wording.phrases import joined
+from layerdiff.wording.precision import REMEDIES
 from layerdiff.wording.say import Words, explain, say
 
 BINDINGS = "An engine's bindings do not show its precision: an INT8 engine takes and gives float32 too."
@@ -26,7 +27,7 @@ def _label(precision: str) -> str:
 
 
 def _precisions(layers: Iterable[InspectedLayer]) -> str:
-    return listing(dict.fromkeys(_label(layer.precision) for layer in layers))
+    return listing(dict.fromkeys("TF32" if layer.tf32 else _label(layer.precision) for layer in layers))
 
 
 def _names(layers: Iterable[InspectedLayer]) -> str:
@@ -40,6 +41,8 @@ def _other_precision(finding: OtherPrecision) -> Words:
         f"{finding.engine} should compute in {asked.upper()}, but {len(finding.layers)} of its "
         f"{count(finding.judged, 'layer')} that compute use {kinds}: {_names(finding.layers)}."
     )
+    if finding.cause is Cause.LOWER_PRECISION and all(layer.tf32 for layer in finding.layers):
+        return Words(message, REMEDIES[Precision.TF32])
     if finding.cause is Cause.LOWER_PRECISION:
         return Words(message, f"Look for a flag or a conversion to {kinds} in the build script.")
     if finding.gpu_lacks_it:
@@ -75,8 +78,10 @@ def _shares(engine: EngineSummary) -> str:
         )
         parts.append(f"{percent(engine.layer_shares.get(name, 0.0))} in {_label(name)}{work}")
     fell = [layer for layer in compute if layer.name in engine.fallbacks]
+    tf32 = sum(layer.tf32 for layer in compute)
     return joined(
         f"Of {count(len(compute), 'compute layer')}, {listing(parts, 6)}.",
+        f"Of those in FP32, {tf32:,} {'uses' if tf32 == 1 else 'use'} TF32." if tf32 else None,
         f"{len(fell)} fell back to {_precisions(fell)}: {_names(fell)}." if fell else None,
         extras,
     )
@@ -124,13 +129,18 @@ def limits_of(engine: EngineSummary) -> list[str]:
             "`config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED`."
         ]
     notes = []
-    if opaque := [layer.name for layer in computing(engine) if layer.precision == UNKNOWN]:
+    unknown = [layer for layer in computing(engine) if layer.precision == UNKNOWN]
+    if on_dla := [layer.name for layer in unknown if layer.kind.lower().startswith("dla")]:
+        notes.append(f"The DLA runs {quoted(on_dla, 2)}, in FP16 or INT8. `layerdiff run` tells from the numbers.")
+    if plugins := [layer.name for layer in unknown if "plugin" in layer.kind.lower()]:
+        notes.append(f"A plugin does not say what it computes in: {quoted(plugins, 2)}.")
+    if opaque := [layer.name for layer in unknown if layer.name not in (*on_dla, *plugins)]:
         notes.append(
             f"The description does not show what is inside {quoted(opaque, 2)}. Rebuild in TensorRT 10 or later with "
             "`--profilingVerbosity=detailed`, which lists a fused region's kernels, "
             "or let `layerdiff run` tell from the numbers."
         )
-    if tf32 := sum(layer.tf32_possible for layer in engine.layers):
+    if tf32 := sum(layer.tf32_possible and not layer.tf32 for layer in engine.layers):
         notes.append(
             f"{count(tf32, 'FP32 layer')} of {engine.engine} may run in TF32 on compute capability 8.0 or later, "
             "which types do not show. `layerdiff run` tells from the numbers."

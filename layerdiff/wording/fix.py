@@ -22,6 +22,10 @@ KEPT_FOR_ROOM = (
     "The samples meet the limit with fewer nodes kept, but too narrowly for other inputs to meet it too. "
     "More samples, a higher --max-error or a --require on what counts would let fewer do."
 )
+NEEDS_PINS = (
+    "This TensorRT does not keep a model's types, so the cure was verified with its FP32 layers pinned. "
+    "Build it so too, with the command above or under --all."
+)
 STOPPED_EARLY = "The search was stopped early, so fewer may do. Raise --max-builds to go on."
 NO_FASTER = "It is no faster than FP32 at these shapes. `layerdiff inspect --profile` shows why."
 VERIFIED_WITH_TF32 = "Products that are kept in FP32 may run in TF32, the default. The cure was verified that way."
@@ -125,6 +129,10 @@ def unsteady_length(node: Node) -> str:
 
 def not_shown_in_fp32(nodes: Sequence[str]) -> str:
     return f"The engine does not show that {quoted(nodes)} ran in FP32, though it meets the target."
+
+
+def not_kept_by_the_engine(nodes: Sequence[str]) -> str:
+    return f"The engine ran {quoted(nodes)} in 16 bits all the same, though it meets the target."
 
 
 def did_not_hold(error: float) -> str:

@@ -5,7 +5,7 @@ from layerdiff.core.vocabulary import Precision
 from layerdiff.diagnosis.rules.precision import ComputedLower, DescribedLower
 from layerdiff.wording.say import Words, explain
 
-_REMEDIES: dict[str, str] = {
+REMEDIES: dict[str, str] = {
     Precision.TF32: "TensorRT turns TF32 on by default: build with --noTF32, or set NVIDIA_TF32_OVERRIDE=0.",
     Precision.FP16: "Look for an FP16 flag or an FP16 conversion in the build script, and remove it.",
     Precision.BF16: "Look for a BF16 flag or a BF16 conversion in the build script, and remove it.",
@@ -13,7 +13,7 @@ _REMEDIES: dict[str, str] = {
 
 
 def _remedy(found: str) -> str:
-    return _REMEDIES.get(found, "Rebuild it without the lower precision.")
+    return REMEDIES.get(found, "Rebuild it without the lower precision.")
 
 
 @explain.register

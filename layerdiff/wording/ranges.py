@@ -1,8 +1,12 @@
 """Overflow, underflow, rounded counts and saturated sums."""
 
+import math
+from collections.abc import Sequence
+
 from layerdiff.core.text import count, figure, quoted
 from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, RangeLoss, UnweighedOverflow
 from layerdiff.diagnosis.rules.saturation import CostlySaturation, OtherIntegerKernels, Saturation
+from layerdiff.diagnosis.rules.unmarked_overflow import MayOverflowUnmarked, NoSignOfOverflow, Peak, UnmarkedOverflow
 from layerdiff.judge.judgement import Event
 from layerdiff.numerics.formats import FP16
 from layerdiff.wording.phrases import cost, joined, stretch_of
@@ -55,6 +59,38 @@ def _harmless(fact: HarmlessOverflows) -> str:
         f"Values leave the format's range in {count(len(fact.nodes), 'node')} ({quoted(fact.nodes, 2)}), as attention "
         "masks do. None of that reaches an output."
     )
+
+
+def _reach(peaks: Sequence[Peak]) -> str:
+    others = f", and so {'does' if len(peaks) == 2 else 'do'} {count(len(peaks) - 1, 'other node')}" * (len(peaks) > 1)
+    return f"{peaks[0].node} reaches {peaks[0].size:.3g}, past the {FP16.largest:,.0f} of FP16{others}"
+
+
+@explain.register
+def _unmarked_overflow(finding: UnmarkedOverflow) -> Words:
+    message = (
+        f"{finding.peak.node} overflows in FP16 in the unmarked model: its values reach {finding.peak.size:.3g}, and "
+        f"the format ends at {FP16.largest:,.0f}. Marking moved it to FP32, but a sound run with this overflow gives "
+        "the unmarked outputs."
+    )
+    advice = "Keep it in FP32: `layerdiff fix --precision fp16` finds the nodes for that. BF16 also has the range."
+    return Words(joined(message, cost(finding.impact)), advice)
+
+
+@say.register
+def _may_overflow(fact: MayOverflowUnmarked) -> str:
+    harm = f"cost the outputs {figure(fact.cost)}" if math.isfinite(fact.cost) else "put NaN or Inf into the outputs"
+    return (
+        f"{_reach(fact.peaks)}. Marking can move a node to FP32, so the unmarked model may overflow there, which would "
+        f"{harm}. Give its outputs as --candidate-plain."
+    )
+
+
+@say.register
+def _no_sign(fact: NoSignOfOverflow) -> str:
+    if fact.plain_is_sound:
+        return f"{_reach(fact.peaks)}. This engine kept that in FP32, but another build need not: pin it."
+    return f"{_reach(fact.peaks)}. An overflow there does not give the unmarked outputs, but rule it out first: pin it."
 
 
 def _saturates(fact: Saturation) -> str:

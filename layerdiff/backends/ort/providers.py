@@ -15,6 +15,7 @@ from layerdiff.backends.ort.placement import placement_of
 from layerdiff.backends.ort.runtime import Optimized
 from layerdiff.backends.survey import NEEDS_A_GPU
 from layerdiff.backends.tensorrt.markable import RETURNABLE
+from layerdiff.backends.tensorrt.plan import codes_in
 from layerdiff.core.answers import Component
 from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
@@ -162,9 +163,27 @@ class Cuda(_Nvidia):
 class TensorRTProvider(_Nvidia):
     """`ort:tensorrt`. FP16 and BF16 are options of this provider, so the graph keeps its types."""
 
+    def describe(self) -> Traits:
+        traits = super().describe()
+        return dataclasses.replace(traits, marking_may_widen=not traits.formats.isdisjoint(SIXTEEN_BIT))
+
     def _implied_options(self) -> dict[str, str]:
-        precision = self.settings.precision
-        return {f"trt_{precision}_enable": "True"} if precision in SIXTEEN_BIT else {}
+        """Over TensorRT 8 it computes in FP32 without them, whatever the types say, and refuses Q/DQ nodes."""
+        settings = self.settings
+        formats = [each for each in (settings.precision, settings.converted_to) if each in SIXTEEN_BIT]
+        return {f"trt_{each}_enable": "True" for each in formats}
+
+    def _options_for(self, model: Model) -> dict[str, str]:
+        switch = {"trt_int8_enable": "True"} if Precision.INT8 in codes_in(model) else {}
+        return switch | self.provider_options
+
+    def caveats_of_a_mix(self) -> list[str]:
+        switched_on = [f"trt_{each}_enable" for each in formats_switched_on(self.provider_options)]
+        return [
+            f"With {each}, this provider may narrow the nodes that are kept, as it cannot pin them. "
+            f"Over TensorRT 10, it keeps a file's types with --provider-option {each}=False."
+            for each in sorted(switched_on)
+        ]
 
     def prepare(self, model: Model) -> Model:
         return model if self.settings.precision in SIXTEEN_BIT else super().prepare(model)

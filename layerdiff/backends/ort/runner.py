@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import pkgutil
+import sys
 from typing import Any, Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -91,8 +92,11 @@ _BUILT_IN: Sequence[str] = ort.get_available_providers()  # before any plugin jo
 def _preload(provider: str) -> None:
     """NVIDIA's wheels are on no loader's path. If this fails, so does the provider, with its own words."""
     if short(provider) in ("CUDA", "Tensorrt"):
+        # On Windows it loads nothing if "torch" is among the modules, even as the None that bars its import.
+        hidden = {name: sys.modules.pop(name) for name in ("torch",) if sys.modules.get(name, sys) is None}
         with contextlib.suppress(Exception):
             ort.preload_dlls()
+        sys.modules.update(hidden)
     if short(provider) == "Tensorrt":
         with contextlib.suppress(Exception):
             importlib.import_module("tensorrt_libs")

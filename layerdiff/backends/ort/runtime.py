@@ -22,7 +22,7 @@ from layerdiff.backends.capabilities import (
 )
 from layerdiff.backends.ort import installation
 from layerdiff.backends.ort.passes import LEVELS, passes_in
-from layerdiff.backends.recipes import MODEL, Expectation, PolygraphyRecipe, Recipe, ScriptRecipe, polygraphy_flags
+from layerdiff.backends.recipes import MODEL, Expectation, PolygraphyRecipe, Recipe, ScriptRecipe, checking_flags
 from layerdiff.core.answers import Component
 from layerdiff.core.errors import Absent, RunFailure
 from layerdiff.core.report import Side
@@ -66,6 +66,10 @@ class OnnxRuntime(Loader, Runtime):
         """The provider's options that --precision stands for."""
         return {}
 
+    def _options_for(self, model: Model) -> dict[str, str]:
+        """With those that this model needs."""
+        return self.provider_options
+
     @functools.cached_property
     def facts(self) -> dict[str, Any]:
         return self._worker.describe(provider=self._provider, options=self.provider_options)
@@ -106,7 +110,7 @@ class OnnxRuntime(Loader, Runtime):
             "model": ModelBytes(mark.marked_bytes(prepared, marks, typed=False)),
             "folder": weights_of(prepared),
             "provider": self._provider,
-            "provider_options": self.provider_options,
+            "provider_options": self._options_for(prepared),
             "level": optimization.level or self.level,
             "disabled": list(optimization.disabled),
             "verbose": optimization.logged,
@@ -141,7 +145,7 @@ class OnnxRuntime(Loader, Runtime):
         """Polygraphy lets a provider fall back to the CPU, and a far interpreter may not have it."""
         provider = registry.provider_in(side.backend) or _CPU
         if provider == _CPU and not side.interpreter:
-            building, running = polygraphy_flags(expectation, "--onnx-outputs")
+            building, running = checking_flags(expectation, "--onnx-outputs")
             return PolygraphyRecipe([["run", MODEL, "--onnxrt", "--providers", _CPU, *building, *running]], {})
         settings = [f"--provider={provider}", *(f"--option={key}={value}" for key, value in side.options.items())]
         settings += [f"--level={cls.level}"] if cls.level != LEVELS[-1] else []

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from layerdiff.backends.base import Recording, Traits
 from layerdiff.core.errors import InputError
+from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.core.text import count, quoted
-from layerdiff.core.vocabulary import Precision, Role
+from layerdiff.core.vocabulary import COARSE_FLOATS, Precision, Role
 from layerdiff.data.outputs import read_outputs
 from layerdiff.data.scratch import Scratch
 from layerdiff.data.store import Store
@@ -23,10 +24,11 @@ def _is_tensorrt(runner: str) -> bool:
 
 
 class SavedOutputs(Recording):
-    """Read when it is opened. It holds at least one tensor of the model; `believed` is what the user says it ran in."""
+    """Read when it is opened. It holds at least one tensor of the model; `options` say what it ran in."""
 
-    def __init__(self, path: Path, model: Model, scratch: Scratch, role: Role, believed: Precision | None) -> None:
-        self._path, self._believed, self._scratch = path, believed, scratch
+    def __init__(self, path: Path, model: Model, scratch: Scratch, role: Role, options: Options) -> None:
+        self._path, self._believed, self._scratch = path, options.precision, scratch
+        self._commanded = options.trtexec.build.precisions if options.trtexec else None
 
         def is_meant(runner: str) -> bool:
             """In a file that holds both sides, TensorRT's is the candidate."""
@@ -46,14 +48,16 @@ class SavedOutputs(Recording):
         return chosen
 
     def describe(self) -> Traits:
-        by_tensorrt = _is_tensorrt(self._file.runner or "")
+        by_tensorrt = _is_tensorrt(self._file.runner or "") or self._commanded is not None
+        named = {self._believed, *(self._commanded or ())}
         title = f"{self._path.name} ({'saved TensorRT outputs' if by_tensorrt else 'saved outputs'})"
         return Traits(
             Side("file", title, precision=self._believed),
-            frozenset({self._believed} - {Precision.FP32}) if self._believed else frozenset(),
+            frozenset(each for each in (*COARSE_FLOATS, Precision.INT8) if each in named),
             gpu=True if by_tensorrt else None,
             resolution=self._file.resolution,
             inputs_unchecked=True,
+            marking_may_widen=True,
             tf32_default_of="TensorRT" if by_tensorrt else None,
         )
 
@@ -62,7 +66,7 @@ class SavedOutputs(Recording):
             return []
         return [
             "trtexec prints six digits, so errors below about 1e-5 of a value are hidden, and FP32 rounding "
-            "with them. --dumpRawBindingsToFile keeps every bit."
+            "with them. From TensorRT 8.6 on, --dumpRawBindingsToFile keeps every bit."
         ]
 
     def tensors(self, model: Model, inputs: Store) -> Store:

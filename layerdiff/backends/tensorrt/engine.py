@@ -12,8 +12,11 @@ from layerdiff.backends.tensorrt.unfused import under_onnx_names
 from layerdiff.core.errors import BackendError, RunFailure
 from layerdiff.core.report import Side
 from layerdiff.core.vocabulary import COARSE_FLOATS, LayerRole, Precision
+from layerdiff.data.calibration import read_scales
 from layerdiff.data.feedback import Feedback
 from layerdiff.data.store import Store
+from layerdiff.graph.engine import step_at_edge
+from layerdiff.graph.float_types import format_of
 from layerdiff.graph.mark import markable_in_compiler
 from layerdiff.graph.model import Model
 from layerdiff.hosts.cargo import Results, one_file, samples_of
@@ -31,7 +34,8 @@ class Engine(PrebuiltEngine):
         library, believed = self._library, self._settings.precision
         title = f"{self._path.name} in {library.title}"
         layers = self.examine(timed=False).layers
-        seen = {believed, *(layer.precision for layer in layers)}
+        command = self._settings.options.trtexec
+        seen = {believed, *(command.build.precisions if command else ()), *(layer.precision for layer in layers)}
         return Traits(
             Side(self._settings.name, title, library.version, library.gpu()["name"], believed),
             frozenset(each for each in (*COARSE_FLOATS, Precision.INT8) if each in seen),
@@ -47,9 +51,17 @@ class Engine(PrebuiltEngine):
         scratch = self._settings.scratch
         target = scratch.new("tensors")
         files = {"inputs": samples_of(inputs), "target": Results(target)}
-        facts = self._measure("run", feedback=feedback, describe=True, timed=False, profiled=False, **files)
+        measures = {"describe": True, "timed": False, "profiled": False}
+        facts = self._measure("run", feedback=feedback, scales=self._scales(model), **measures, **files)
         by_hand = {*model.outputs, *model.producer}  # debug tensors that were marked by hand keep their ONNX names
         return under_onnx_names(model, Store.open(target), facts.layers, by_hand, scratch.new("tensors"))
+
+    def _scales(self, model: Model) -> dict[str, float | None]:
+        """For each float input and output, the step that it has if the engine holds it as INT8."""
+        cache = self._settings.options.calibration_cache
+        calibrated = read_scales(cache) if cache else {}
+        edge = [name for name in (*(spec.name for spec in model.inputs), *model.outputs) if format_of(model, name)]
+        return {name: calibrated.get(name) or step_at_edge(model, name) for name in edge}
 
     def markable(self, model: Model) -> list[str]:
         return markable_in_compiler(model, RETURNABLE)

@@ -6,6 +6,7 @@ from typing import Any
 
 from layerdiff.backends.base import Settings
 from layerdiff.backends.capabilities import EngineFacts
+from layerdiff.backends.tensorrt.release import Release, version_of
 from layerdiff.core.errors import Absent
 from layerdiff.data.layers import read_layers
 from layerdiff.hosts.host import Host
@@ -47,6 +48,11 @@ class Library:
     @property
     def version(self) -> str:
         return self.facts["version"]
+
+    @cached_property
+    def release(self) -> Release:
+        facts = self.facts
+        return Release(version_of(self.version), self._rtx, frozenset(facts["flags"]), facts["types_strongly"])
 
     def gpu(self) -> dict[str, Any]:
         if self.facts["gpu"] is None:

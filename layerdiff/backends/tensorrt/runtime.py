@@ -1,28 +1,44 @@
 """`trt`: building an engine from a model, and running it."""
 
 import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from layerdiff.backends.base import Request, Settings, Traits
-from layerdiff.backends.capabilities import DefaultsToTF32, EngineBuilder, EngineRun, Loader, Measures, PrebuiltEngine
-from layerdiff.backends.recipes import MODEL, Expectation, Recipe, polygraphy_flags
+from layerdiff.backends.capabilities import (
+    DefaultsToTF32,
+    Departure,
+    EngineBuilder,
+    EngineRun,
+    Loader,
+    Measures,
+    PrebuiltEngine,
+)
+from layerdiff.backends.recipes import MODEL, Expectation, Recipe, checking_flags
 from layerdiff.backends.survey import NEEDS_A_GPU
-from layerdiff.backends.tensorrt import installation
-from layerdiff.backends.tensorrt.commands import polygraphy_recipe
+from layerdiff.backends.tensorrt import installation, plan_file
+from layerdiff.backends.tensorrt.commands import commands_by_tool, polygraphy_recipe
+from layerdiff.backends.tensorrt.departures import departures_of
 from layerdiff.backends.tensorrt.engine import Engine
 from layerdiff.backends.tensorrt.library import RTX_TITLE, Library, installed
 from layerdiff.backends.tensorrt.markable import RETURNABLE
+from layerdiff.backends.tensorrt.marked_types import types_when_unmarked
+from layerdiff.backends.tensorrt.plan import Plan, with_profile
+from layerdiff.backends.tensorrt.release import TEN, Release
 from layerdiff.backends.tensorrt.unfused import under_onnx_names
 from layerdiff.core.answers import Component
-from layerdiff.core.errors import BackendError, Unavailable
+from layerdiff.core.build import Build
+from layerdiff.core.errors import Unavailable
 from layerdiff.core.report import Side
-from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
+from layerdiff.core.vocabulary import Precision
 from layerdiff.data.files import head
+from layerdiff.data.layers import EngineLayer
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
-from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
-from layerdiff.graph.retype import retype
 from layerdiff.hosts.cargo import ModelBytes, Results, Spare, samples_of, weights_of
 
 
@@ -38,20 +54,31 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._library = Library(settings, tf32=settings.precision is not Precision.FP32)
+        command = settings.options.trtexec
+        tf32 = settings.precision is not Precision.FP32 and (command is None or command.build.tf32)
+        self._library = Library(settings, tf32=tf32)
+        self._plain_layers: WeakKeyDictionary[Model, Sequence[EngineLayer]] = WeakKeyDictionary()
+        self._spare_run: tuple[Request, Store] | None = None  # of a plain engine that was built for its layers
+
+    @cached_property
+    def _plan(self) -> Plan:
+        settings = self.settings
+        return Plan(self._library.release, settings.options, settings.precision, settings.converted_to)
 
     def describe(self) -> Traits:
         library, precision = self._library, self.settings.precision
         title = library.title
-        if precision:
-            title += ", TF32 off" if self.settings.converted_to else f", {precision.upper()}"
-        formats = set() if precision is Precision.FP32 else {Precision.TF32, precision or Precision.TF32}
+        if precision and not self.settings.converted_to:
+            title += f", {precision.upper()}"
+        if not self._plan.tf32 and not title.endswith(Precision.FP32.upper()):
+            title += ", TF32 off"
         return Traits(
             Side(self.settings.name, title, library.version, library.gpu()["name"], precision),
-            frozenset(formats),
+            self._plan.formats,
             gpu=True,
             memory=library.gpu()["memory"],
             tf32_default_of=self.label,
+            marking_may_widen=self._plan.is_weakly_typed,
         )
 
     @property
@@ -63,24 +90,23 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
 
     def prepare(self, model: Model) -> Model:
         """Retyped, where no builder flag does that."""
-        precision, flags = self.settings.precision, self._library.facts["flags"]
-        if self.settings.converted_to:
-            return model
-        if precision is Precision.BF16 and flags == [Precision.FP16]:
-            raise BackendError(f"TensorRT {self._library.version} has no BF16. Upgrade it, or use --candidate emulate.")
-        if precision in SIXTEEN_BIT and precision not in flags:
-            return retype(model, precision, self.settings.scratch.new("retyped"))
-        if precision in (Precision.FP32, Precision.TF32) and narrow_formats(model):
-            return retype(model, Precision.FP32, self.settings.scratch.new("retyped"))
-        return model
+        return self._plan.converted(model, self.settings.scratch.new("retyped"))
+
+    def departures(self, model: Model) -> list[Departure]:
+        return departures_of(self._plan, model)
+
+    def commands_that_pin(self, model: Model, samples: Store, path: str) -> dict[str, str]:
+        build = self._plan.build_of(model)
+        if not build.layer_precisions:
+            return {}
+        return commands_by_tool(path, model, with_profile(build, model, samples), self._plan.release)
 
     def _build_and_run(self, request: Request, measures: Measures, *, unfused: bool = False) -> EngineRun:
         self._library.gpu()
-        options, scratch, precision = self.settings.options, self.settings.scratch, self.settings.precision
-        model, target = self.prepared(request.model), scratch.new("tensors")
-        has_flag = precision in (Precision.FP32, *self._library.facts["flags"])
-        shapes = {"min": options.min_shapes, "opt": options.opt_shapes, "max": options.max_shapes}
-        marks = [name for name in request.marks if name in model.producer]
+        scratch, model = self.settings.scratch, self.prepared(request.model)
+        build, target = self._plan.build_of(model, is_part=request.is_part), scratch.new("tensors")
+        marks = mark.new_outputs(model, (name for name in request.marks if name in model.producer))
+        cache = build.calibration_cache
         facts = self._library.measure(
             "run",
             inputs=samples_of(request.inputs),
@@ -91,17 +117,29 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
             profiled=measures.layer_times,
             model=ModelBytes(mark.marked_bytes(model, marks, typed=True)),
             folder=weights_of(model),
-            precision=precision if has_flag else None,
-            narrow=sorted(narrow_formats(model)),
-            quantized=any(node.op == "DequantizeLinear" for node in model.nodes),
-            shapes={bound: {} for bound in shapes} if request.is_part else shapes,
-            workspace=options.workspace,
-            cache=None if request.fresh else Spare(scratch.path / "timing.cache"),
+            build=build,
+            marked=dict.fromkeys(marks) | self._marked_types(request, marks, build),
+            calibration=self.host.file(cache, "calibration cache") if cache else None,
+            timings=None if request.fresh else Spare(scratch.path / "timing.cache"),
             debug=unfused,
         )
         return EngineRun(Store.open(target), facts)
 
+    def _marked_types(self, request: Request, marks: Sequence[str], build: Build) -> dict[str, str]:
+        """The plain engine is built first, to see them. It is needed anyway, so its outputs are kept."""
+        if not marks or not self._plan.lets_builder_choose(self.prepared(request.model)):
+            return {}
+        if request.model not in self._plain_layers:
+            plain = replace(request, marks=())
+            run = self._build_and_run(plain, Measures(layers=True))
+            self._plain_layers[request.model], self._spare_run = run.facts.layers, (plain, run.outputs)
+        return types_when_unmarked(self.prepared(request.model), marks, build, self._plain_layers[request.model])
+
     def run(self, request: Request) -> Store:
+        spare = self._spare_run
+        if spare and not request.fresh and spare[0] == request:
+            self._spare_run = None
+            return spare[1]
         return self._build_and_run(request, Measures()).outputs
 
     def run_measured(self, request: Request, measures: Measures) -> EngineRun:
@@ -132,9 +170,9 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
 
     @classmethod
     def is_engine(cls, path: Path) -> bool:
-        if not path.is_file():
-            return False
-        return path.suffix in (".engine", ".plan", ".trt") or head(path).startswith((b"ptrt", b"ftrt"))
+        return path.is_file() and (
+            path.suffix in plan_file.SUFFIXES or (bool(head(path)) and plan_file.holds_engine(path))
+        )
 
     @classmethod
     def open_engine(cls, path: Path, settings: Settings) -> PrebuiltEngine:
@@ -142,9 +180,17 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
 
     @classmethod
     def recipe(cls, side: Side, expectation: Expectation) -> Recipe:
-        building, running = polygraphy_flags(expectation, "--trt-outputs")  # which needs no `onnx` there
-        rtx = RTX_TITLE in side.title
-        return polygraphy_recipe(MODEL, side.precision, building, running, rtx=rtx, typed=expectation.typed)
+        reproduced = expectation.of
+        release = Release.numbered(side.version, rtx=RTX_TITLE in side.title) if side.version else TEN
+        plan = Plan(release, reproduced.options, side.precision)
+        build = with_profile(plan.build_of(reproduced.model, is_part=True), reproduced.model, reproduced.inputs)
+        # The command runs in the reproducer's folder.
+        build = replace(build, plugins=[_from_anywhere(each) for each in build.plugins])
+        if build.calibration_cache:
+            build = replace(build, calibration_cache=_from_anywhere(build.calibration_cache))
+        building, running = checking_flags(expectation, "--trt-outputs")  # which needs no `onnx` there
+        recipe = polygraphy_recipe(MODEL, reproduced.model, build, release, building, running)
+        return replace(recipe, converted_to=plan.conversion(reproduced.model))
 
     @classmethod
     def examine(cls, settings: Settings, has_gpu: bool) -> list[Component]:
@@ -165,3 +211,9 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
         fix_import = None if facts else installation.when_broken(host, rtx=module == "tensorrt_rtx")
         itself = cls.try_out(settings, fix_import)
         return [itself, *(each for each in cudart if each.ok or not itself.ok)]
+
+
+def _from_anywhere(path: str) -> str:
+    """A file that only a far machine has keeps its name."""
+    here = Path(path).expanduser()
+    return str(here.absolute()) if here.exists() else path

@@ -70,7 +70,9 @@ def _row(layer: EngineLayer, model: Model | None) -> InspectedLayer:
     nodes = layer.nodes
     if model and not layer.listed:  # split from its name, which also holds weights and helper layers
         nodes = [name for name in nodes if name in model.by_name]
-    return InspectedLayer(layer.name, nodes, layer.precision, layer.tf32_possible, layer.kind, layer.role)
+    return InspectedLayer(
+        layer.name, nodes, layer.precision, layer.tf32_possible, layer.kind, layer.role, tf32=layer.tf32
+    )
 
 
 def _share_out(layers: Sequence[EngineLayer], rows: Sequence[InspectedLayer], work: Mapping[str, int]) -> None:
@@ -103,9 +105,10 @@ def mismatches(summary: EngineSummary, fast: Sequence[str] | None) -> list[Other
     asked = summary.precision
     if asked is None:
         return []
-    wanted = Precision.FP32 if asked is Precision.TF32 else asked  # types do not show TF32
+    wanted = Precision.FP32 if asked is Precision.TF32 else asked  # a layer need not use TF32 where it may
     judged = computing(summary) or [each for each in summary.layers if each.role is LayerRole.OTHER]
     others = [each for each in judged if each.precision in BITS and each.precision != wanted]
+    others += [each for each in judged if each.tf32 and asked is Precision.FP32]
     by_cause = {
         Cause.LOWER_PRECISION: [each for each in others if BITS[each.precision] <= BITS[wanted]],
         Cause.FALLBACK: [each for each in others if BITS[each.precision] > BITS[wanted]],

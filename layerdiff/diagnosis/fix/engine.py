@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, Measures
-from layerdiff.core.vocabulary import Precision
+from layerdiff.core.vocabulary import SIXTEEN_BIT, LayerRole, Precision
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.collect import judge_for
 from layerdiff.graph.model import Model
@@ -43,8 +43,11 @@ def arithmetic_of(
     for node in nodes:
         types = {each.type for layer in built.layers if node in layer.nodes for each in layer.inputs}
         found[node] = Precision.FP32 if types == {Precision.FP32} else None
-    # A fused layer shows only the types at its edge, so the numbers have to tell.
-    if unsure := [node for node in nodes if found[node] is None]:
+        alone = {layer.precision for layer in built.layers if layer.nodes == [node] and layer.role is LayerRole.COMPUTE}
+        found[node] = found[node] or next((each for each in SIXTEEN_BIT if alone == {each}), None)
+    # A fused layer shows only the types at its edge, so the numbers have to tell, unless marking would make them FP32.
+    unsure = [node for node in nodes if found[node] is None]
+    if unsure and not session.candidate.traits.marking_may_widen:
         found |= _by_numbers(session.with_candidate_model(fixed), unsure)
     return found
 

@@ -26,6 +26,7 @@ class Conclusions:
     quantizers: Sequence[Quantizer] = ()
     excused: Collection[tuple[Role, str]] = ()  # tensors that are wrong because the inputs differ
     struck: Sequence[str] = ()  # tensors whose own errors were allowed
+    explained_when_plain: Collection[str] = ()  # outputs that are worse unmarked, for a reason that was found
     ledger: Ledger | None = None  # with those struck out
     unsaturated: Store | None = None  # the plain outputs once integer kernels are kept from saturating
 
@@ -42,6 +43,7 @@ class Conclusions:
             quantizers=(*self.quantizers, *later.quantizers),
             excused=(*self.excused, *later.excused),
             struck=(*self.struck, *later.struck),
+            explained_when_plain=(*self.explained_when_plain, *later.explained_when_plain),
             ledger=later.ledger or self.ledger,
             unsaturated=later.unsaturated or self.unsaturated,
         )

@@ -96,7 +96,7 @@ def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         name for node in stand_ins.random for name in node.writes if not stand_ins.same_noise
     )
     below_taken = evidence.model.reach(taken_over(evidence))
-    for name in (each for each in names if each in side.model.producer):
+    for name in (each for each in names if each in side.model.producer and each not in so_far.explained_when_plain):
         if name not in drawn_twice:
             moved = max(moved, evidence.compare(name, plain, side.seen.trace).rel_l2)
         accounted = name in so_far.accounted
@@ -108,7 +108,7 @@ def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
             found += _below_taken_over(evidence, name, plain)
         else:
             found += _judge_output(evidence, name, plain, marked_is_clean=clean, first=not found.findings)
-    if moved > _WORTH_A_NOTE and not found.findings and not evidence.set_aside:
+    if moved > _WORTH_A_NOTE and not so_far.explained_when_plain and not found.findings and not evidence.set_aside:
         found += Conclusions(notes=[MarkingMovedOutputs(moved)])
     return found
 

@@ -8,6 +8,7 @@ from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import FindingFact
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
+from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import is_coarser
@@ -42,9 +43,18 @@ def find_lower_precision(evidence: Evidence, so_far: Conclusions) -> Conclusions
     return _by_description(evidence, declared) or _by_numbers(evidence, declared) or Conclusions()
 
 
+def _is_lower(evidence: Evidence, found: str | None, declared: Precision) -> bool:
+    """A trtexec command may name several precisions, and leaves the model's own types as they are."""
+    command = evidence.session.options.trtexec
+    if command is None or command.precision is not declared:
+        return is_coarser(found, declared)
+    named = (*command.build.precisions, *command.build.layer_precisions.values())
+    return is_coarser(found, declared) and found not in (*named, *narrow_formats(evidence.candidate.setup.model))
+
+
 def _by_description(evidence: Evidence, declared: Precision) -> Conclusions | None:
     described = evidence.candidate.setup.traits.layer_precisions or {}
-    lower = {name: layers for name, layers in described.items() if is_coarser(name, declared)}
+    lower = {name: layers for name, layers in described.items() if _is_lower(evidence, name, declared)}
     if not lower:
         return None
     finding = DescribedLower(declared=declared, lower=lower, layers=sum(described.values()))
@@ -54,7 +64,7 @@ def _by_description(evidence: Evidence, declared: Precision) -> Conclusions | No
 def _by_numbers(evidence: Evidence, declared: Precision) -> Conclusions | None:
     side = evidence.candidate
     lower = side.having(
-        lambda each: each.status is Status.SOUND and each.coarse and is_coarser(each.arithmetic, declared)
+        lambda each: each.status is Status.SOUND and each.coarse and _is_lower(evidence, each.arithmetic, declared)
     )
     judgements = [side.judgements[name] for name in lower]
     if not any(each.proven or each.presumed for each in judgements):

@@ -30,8 +30,8 @@ from layerdiff.numerics.formats import (
     widen,
 )
 
-_MOST_WEIGHED = 32  # more than for faults, since each layer's mask overflows harmlessly before the one that counts
-_NOTICEABLE = 8 * FP16.unit  # an effect of fewer roundings cannot be told from them
+MOST_WEIGHED_LOSSES = 32  # more than of faults, since each layer's mask overflows harmlessly before the one that counts
+NOTICEABLE = 8 * FP16.unit  # an effect of fewer roundings cannot be told from them
 _AS_MUCH = 0.5  # of an underflow's effect; where both have lost the output altogether, either may be the larger
 _AT_THE_LIMIT = 0.99  # of the largest value; the roundings before may carry such a value over
 
@@ -72,11 +72,11 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     # An event is weighed only if the outputs err by as much as it would take to make it a finding.
     worth_weighing = {
         Event.WHOLE_NUMBERS: True,
-        Event.OVERFLOW: worst > _NOTICEABLE,
+        Event.OVERFLOW: worst > NOTICEABLE,
         Event.UNDERFLOW: worst > evidence.session.options.max_error,
     }
     ranked = [name for name in _gravest_first(evidence, events) if worth_weighing[_event(evidence, name)]]
-    effects = evidence.weigher.own_errors(side, ranked[:_MOST_WEIGHED], event_only=True)
+    effects = evidence.weigher.own_errors(side, ranked[:MOST_WEIGHED_LOSSES], event_only=True)
     findings, doubts, harmless, accounted = [], [], [], set(so_far.accounted)
     past_limit = so_far.past_limit(evidence)
     below_faults = evidence.model.reach(name for each in so_far.findings for name in each.own_tensors) | accounted
@@ -164,7 +164,7 @@ def _reaches(evidence: Evidence, name: str, effect: Effect) -> bool:
     if event is Event.UNDERFLOW:
         matters = size > limit and (part >= LARGE_SHARE or math.isinf(size))
         return matters and not _any_rounding_would(evidence, name, size)
-    return size > limit or (size > _NOTICEABLE and part >= 0.5)
+    return size > limit or (size > NOTICEABLE and part >= 0.5)
 
 
 def _share_of_error(evidence: Evidence, effect: Effect, sample: int) -> float:

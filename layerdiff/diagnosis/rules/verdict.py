@@ -21,6 +21,7 @@ from layerdiff.diagnosis.rules import (
     misfed,
     near_ties,
     non_finite,
+    other_build,
     overall,
     precision,
     quantization,
@@ -31,6 +32,7 @@ from layerdiff.diagnosis.rules import (
     taken_over,
     truncation,
     unjudged,
+    unmarked_overflow,
     versions,
     widened,
 )
@@ -71,6 +73,7 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
     # What is left of the outputs' error, which means something only once every node has been seen to be right.
     if same_inputs and evidence.complete:
         yield saturation.find_saturation
+        yield unmarked_overflow.find_unmarked_overflows
         yield hidden.find_hidden
         if evidence.session.quantized:
             yield quantization.rank_quantizers
@@ -86,6 +89,7 @@ def _rules(evidence: Evidence, *, same_inputs: bool) -> Iterator[Rule]:
     yield widened.tell_what_a_gpu_does
     yield taken_over.explain_taken_over
     yield handed_over.tell_of_handed_over
+    yield other_build.doubt_other_build
     yield caveats.add_caveats
 
 

@@ -1,0 +1,32 @@
+"""The tensors whose values decide a shape."""
+
+from layerdiff.graph.model import Model, Node
+from layerdiff.graph.operators import Trait
+
+
+def _size_operands(node: Node) -> list[str]:
+    if node.op in ("Range", "ConstantOfShape"):
+        return list(node.inputs)
+    return list(node.inputs[1:]) if node.has(Trait.TAKES_SIZES) else []
+
+
+def computed_sizes(model: Model) -> list[str]:
+    """The operands that are sizes, and depend on some input's values."""
+    sizes = (name for node in model.nodes for name in _size_operands(node))
+    return list(dict.fromkeys(name for name in sizes if name and name not in model.static))
+
+
+def shape_inputs(model: Model) -> list[str]:
+    """The inputs that TensorRT calls shape tensors. A profile holds their values, where it holds another's shape."""
+    short = [spec for spec in model.inputs if spec.shape is not None and len(spec.shape) <= 1]
+    names = [spec.name for spec in short if spec.dtype is not None and spec.dtype.kind == "i"]
+    if not names:
+        return []
+    sizes = [name for node in model.nodes for name in _deciding(node) if name not in model.static]
+    read = {*sizes, *(name for node in model.behind(sizes, model.static.__contains__) for name in node.reads)}
+    return [name for name in names if name in read]
+
+
+def _deciding(node: Node) -> list[str]:
+    """Pad's third operand is the value to pad with."""
+    return list(node.inputs[1:2]) if node.op in ("Pad", "TopK", "OneHot") else _size_operands(node)
