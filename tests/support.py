@@ -196,3 +196,10 @@ def wide(size=512):
     x = b("MatMul", b.input("x", [4, size]), b.normal(size, size, scale=size**-0.5), name="first")
     y = b("MatMul", b("Tanh", x, name="act"), b.normal(size, size, scale=size**-0.5), name="last")
     return b.model(y), {"x": b.normal(4, size)}
+
+
+def behind_metadata(engine, name):
+    """As Ultralytics saves one."""
+    text = json.dumps({"names": {0: "person"}, "stride": 32}).encode()
+    Path(name).write_bytes(len(text).to_bytes(4, "little") + text + Path(engine).read_bytes())
+    return name

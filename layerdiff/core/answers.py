@@ -16,12 +16,24 @@ class Component:
     fix: str | None = None
 
 
+@dataclass
+class Trial:
+    """One model of `doctor --selftest`. `holds` is None if the runtime did not run it, and `answer` then says why."""
+
+    model: str
+    precision: Precision
+    holds: bool | None = None
+    answer: str = ""
+
+
 @dataclass(kw_only=True)
 class DoctorReport(Answer):
     """The answer of `doctor`."""
 
     components: list[Component] = field(default_factory=list)
     fast_precisions: list[str] | None = None
+    selftest: list[Trial] = field(default_factory=list)
+    recording: str | None = None  # of the trials that did not hold
 
 
 @dataclass

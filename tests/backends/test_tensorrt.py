@@ -21,6 +21,7 @@ from layerdiff.graph import files
 from layerdiff.graph.retype import retype
 from tests.support import (
     FIXTURES,
+    behind_metadata,
     changed,
     environment,
     expected,
@@ -176,15 +177,17 @@ def test_an_fp16_engine_that_was_meant_to_be_fp32(cli):
     assert result.code == 3 and "kind of GPU" in result.err
 
 
-@pytest.mark.parametrize("name", ["head-tf32", "triangle-fault"])
-def test_the_printed_commands_make_the_round_trip(cli, name):
+@pytest.mark.parametrize(
+    ("name", "flags"), [("head-tf32", []), ("triangle-fault", []), ("encoder-overflow", ["--precision", "fp16"])]
+)
+def test_the_printed_commands_make_the_round_trip(cli, name, flags):
     saved(onnx.load(FIXTURES / name / "model.onnx"))
-    commands = cli("mark", "model.onnx", *live(name)[1:], "-o", "marked.onnx").report["commands"]
-    *_, classic, rtx, [back] = commands.values()
-    for words in map(shlex.split, rtx if RTX else classic):
+    commands = cli("mark", "model.onnx", *live(name)[1:], *flags, "-o", "marked.onnx").report["commands"]
+    *_, [back] = commands.values()
+    for words in map(shlex.split, commands["or with Polygraphy" + " and TensorRT-RTX" * RTX]):
         at = words.index("polygraphy")
         assert polygraphy(*words[at + 1 :], **dict(each.split("=") for each in words[:at])).returncode == 0
-    there, here = cli(*shlex.split(back)[1:]), cli("run", *live(name))
+    there, here = cli(*shlex.split(back)[1:]), cli("run", *live(name), *flags)
     assert (there.report["verdict"], there.findings) == (here.report["verdict"], here.findings)
     assert here.report["verdict"] in ("rounding", expected(name)["verdict"])
 
@@ -275,3 +278,62 @@ def test_fix_turns_tf32_off_where_that_alone_misses_the_limit(cli):
     result = cli("fix", saved(model), "--precision", "bf16", "--max-error", 1e-5, "-o", "out.onnx")
     assert result.code == 0 and [each["node"] for each in result.report["kept"]] == ["exact"]
     assert "TF32 alone" in result.text and result.report["tf32_switch"] in result.text
+
+
+def profile(least, most):
+    bounds = {"min": least, "opt": least, "max": most}
+    return [word for bound, rows in bounds.items() for word in (f"--trt-{bound}-shapes", f"x:[{rows},64]")]
+
+
+def with_open_rows(model):
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    return model
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_inspect_sees_through_open_shapes_and_counts_one_profile(cli, precision):
+    model = with_open_rows(perceptron(quantized=precision == "int8", size=64))
+    engine = built(in_fp16(model) if precision == "fp16" else model, "open", *profile(32, 64), *profile(256, 512))
+    report = cli("inspect", engine).report
+    assert report["layer_shares"] == {precision: 1} and [x["role"] for x in report["layers"]].count("compute") == 3
+
+
+def test_an_engine_behind_metadata_runs_in_the_profile_that_fits(cli):
+    engine = built(with_open_rows(perceptron(size=64)), "open", *profile(1, 4), *profile(16, 32))
+    flags = ["open.onnx", "--candidate", behind_metadata(engine, "yolo.engine")]
+    Path("in.json").write_text(json.dumps([{"x": Builder(rows).normal(rows, 64).tolist()} for rows in (20, 2, 32)]))
+    assert cli("run", *flags, "--inputs", "in.json").code == 0 and cli("inspect", "yolo.engine", "--profile").code == 0
+    result = cli("run", *flags, "--shapes", "x:8x64")
+    assert result.code == 2 and "profile 1 goes from 16x64" in " ".join(result.err.split())
+
+
+def test_like_trtexec_builds_what_it_says(cli):
+    like = "trtexec --onnx=m.onnx --fp16 --builderOptimizationLevel=2 --memPoolSize=workspace:256 --sparsity=enable"
+    pins = "--precisionConstraints=obey --layerPrecisions=ln2*:fp32"
+    unpinned = cli("run", *live("encoder-overflow"), "--like-trtexec", like)
+    pinned = cli("run", *live("encoder-overflow"), "--like-trtexec", f"{like} {pins} --tacticSources=-CUDNN")
+    assert [cause for cause, _ in unpinned.findings] == ["overflow"] and pinned.report["verdict"] == "rounding"
+    assert "--tacticSources" in pinned.text
+    assert cli("run", *live("head-tf32"), "--like-trtexec", "trtexec --noTF32").report["verdict"] == "match"
+
+
+def test_like_trtexec_gives_the_profile_and_the_pins_to_the_engine(cli):
+    like = "--fp16 --precisionConstraints=obey --layerPrecisions=fc1:fp32 --minShapes=x:1x64 --optShapes=x:256x64"
+    model = saved(with_open_rows(perceptron(size=64)))
+    layers = cli("inspect", model, f"--like-trtexec={like}").report["layers"]
+    assert [each["precision"] for each in layers if each["role"] == "compute"] == ["fp16", "fp32", "fp16"]
+    assert cli("run", model, f"--like-trtexec={like}", "--shapes", "x:257x64").code == 2
+
+
+def test_a_shape_input_is_marked_and_timed(cli):
+    b = Builder()
+    rows = b("Reshape", b.input("x", [16, 16]), b.input("size", [2], np.int64), name="rows")
+    model = saved(b.model(b("Tanh", b("Softmax", rows))))
+    assert cli("run", model, "--like-trtexec=--shapes=size:4x64").code == 0
+    assert cli("inspect", model, "--like-trtexec=--shapes=size:4x64", "--profile").report["latency_ms"]
+
+
+def test_the_selftest_holds(cli):
+    result = cli("doctor", "--selftest")
+    assert result.code == 0 and [each["holds"] for each in result.report["selftest"]] == [True] * 11
