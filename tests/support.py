@@ -24,15 +24,19 @@ FIXTURES = ROOT / "fixtures"
 OTHERS = ROOT / ".venv" / "others"
 
 
-def marked(name):
-    """The file of a recording's tensors. Most are kept compressed, and are unpacked into the working folder."""
-    path = FIXTURES / name / "trt.json"
+def fixture(name, file):
+    """A recording's file. The larger ones are kept compressed, and are unpacked into the working folder."""
+    path = FIXTURES / name / file
     if path.exists():
         return path
     unpacked = Path("unpacked", name, path.name)
     unpacked.parent.mkdir(parents=True, exist_ok=True)
-    unpacked.write_bytes(lzma.decompress(path.with_suffix(".json.xz").read_bytes()))
+    unpacked.write_bytes(lzma.decompress(path.with_name(f"{file}.xz").read_bytes()))
     return unpacked
+
+
+def marked(name):
+    return fixture(name, "trt.json")
 
 
 def recorded(name, plain=True):
@@ -55,8 +59,7 @@ def feeds_of(name):
 
 
 def tensors_of(name, file="trt.json"):
-    path = marked(name) if file == "trt.json" else FIXTURES / name / file
-    return next(json_documents(path))["lst"][0][1][0]["outputs"]
+    return next(json_documents(fixture(name, file)))["lst"][0][1][0]["outputs"]
 
 
 def saved(model, path="model.onnx"):

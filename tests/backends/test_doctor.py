@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -127,3 +128,44 @@ def test_cuda_13s_runtime_is_found_where_pip_puts_it(monkeypatch, tmp_path):
     [found] = of_tensorrt.examine_cuda_runtime(host_with(), "13.0", cuda.find_runtime())
     cuda.expose_runtime()
     assert found.ok and str(folder) in found.state and os.environ["LD_LIBRARY_PATH"] == str(folder)
+
+
+@pytest.mark.parametrize(("candidate", "untested"), [("ort", set()), ("openvino", {"fp16"})])
+def test_the_selftest_holds(cli, candidate, untested):
+    pytest.importorskip("onnxruntime" if candidate == "ort" else candidate)
+    result = cli("doctor", "--selftest", "--candidate", candidate)
+    assert result.code == 0 and not result.report["recording"] and not list(Path().glob("*.zip"))
+    assert [each["holds"] for each in result.report["selftest"]] == [
+        None if each["precision"] in untested else True for each in result.report["selftest"]
+    ]
+    assert len(result.report["selftest"]) == 9
+
+
+WRONG_TANH = """
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+def load(path):
+    model = onnx.load(path)
+    for node in model.graph.node:
+        node.op_type = node.op_type.replace("Tanh", "Softsign")
+    evaluator = ReferenceEvaluator(model)
+    return lambda feed: dict(zip(evaluator.output_names, evaluator.run(None, feed)))
+"""
+
+
+def test_a_selftest_that_fails_leaves_a_recording_that_opens(cli):
+    Path("mine.py").write_text(WRONG_TANH)
+    Path("layerdiff-selftest.zip").write_text("mine")
+    result = cli("doctor", "--selftest", "--candidate", "mine.py:load")
+    assert result.code == 1 and result.report["selftest"][0]["answer"] == 'fault at "squashed"'
+    assert result.report["recording"] == "layerdiff-selftest-2.zip" and "Nothing was sent" in result.text
+    assert (
+        Path("layerdiff-selftest.zip").read_text() == "mine" and Path(result.report["recording"]).stat().st_size < 2e6
+    )
+    zipfile.ZipFile(result.report["recording"]).extractall("attached")
+    assert cli("show", "squashed", "--run", "attached/fp32-healthy/run").report["findings"]
+
+
+def test_the_selftest_takes_only_a_runtime(cli):
+    assert cli("doctor", "--candidate", "ort").code == cli("doctor", "--selftest", "--candidate", "a.json").code == 2

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from tests.support import FIXTURES, saved, small
+from tests.support import FIXTURES, fixture, saved, small
 
 RECORDED = {
     "head-tf32": "fp32",
@@ -40,7 +40,7 @@ def profile(path, **times):
 @pytest.mark.parametrize(("name", "precision"), RECORDED.items())
 def test_a_recorded_engine(cli, name, precision):
     folder = FIXTURES / name
-    result = cli("inspect", folder / "engine.json", "--model", folder / "model.onnx", "--precision", precision)
+    result = cli("inspect", fixture(name, "engine.json"), "--model", folder / "model.onnx", "--precision", precision)
     products = {node.name for node in onnx.load(folder / "model.onnx").graph.node if node.op_type in ("Conv", "MatMul")}
     compute = [each for each in result.report["layers"] if each["role"] == "compute"]
     assert products <= {node for each in compute for node in each["nodes"]}
@@ -80,7 +80,7 @@ def test_a_jetson_nano_engine_that_is_not_int8(cli):
 
 
 def test_fp16_left_on_is_a_mismatch(cli):
-    result = cli("inspect", FIXTURES / "detector-fp16/engine.json", "--precision", "fp32")
+    result = cli("inspect", fixture("detector-fp16", "engine.json"), "--precision", "fp32")
     assert result.code == 1 and [cause for cause, _ in result.findings] == ["lower-precision"]
 
 
@@ -134,3 +134,45 @@ def test_bad_input(cli, arguments, words):
 def test_a_model_needs_tensorrt(cli):
     result = cli("inspect", saved(small()[0]))
     assert result.code == 3 and "--exportLayerInfo" in result.err
+
+
+OPEN = "N/A due to dynamic shapes"
+
+
+@pytest.mark.parametrize(
+    ("kind", "more", "precision"),
+    [
+        ("CaskConvolution", {"Weights": {"Type": "Int8", "Count": 9}}, "int8"),
+        ("CaskConvolution", {"Weights": {"Type": "Half", "Count": 9}}, "fp16"),
+        ("CaskGemmMatrixMultiply", {"TacticName": "sm80_xmma_gemm_f16f16_f16f32_f32_nn_n"}, "fp16"),
+        ("CaskGemmMatrixMultiply", {}, "unknown"),
+        ("Myelin", {"Weights": {"Type": "Int8", "Count": 9}}, "unknown"),
+    ],
+)
+def test_without_types_a_product_is_known_by_its_weights_or_its_kernel(cli, kind, more, precision):
+    assert cli("inspect", described(layer("c", kind, OPEN, **more))).report["layer_shares"] == {precision: 1}
+
+
+def test_the_kinds_of_classic_layers(cli):
+    kinds = {"MyelinReformat": "reformat", "Myelin": "opaque", "DLA": "opaque", "FusedLayerNorm": "other"}
+    result = cli("inspect", described(*(layer(kind, kind, "Half") for kind in kinds)))
+    assert {each["kind"]: each["role"] for each in result.report["layers"]} == kinds
+    assert "no convolution" not in result.text and 'The DLA runs "DLA"' in result.text
+
+
+def test_a_nodes_name_ends_before_its_function_and_one_profile_counts(cli):
+    layers = [layer(f"c{x}", "gemm", "Half", nodes=["a|b | Local Function: F", "c"]) for x in ("", " [profile 1]")]
+    assert [each["nodes"] for each in cli("inspect", described(*layers)).report["layers"]] == [["a|b", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("tactic", "shown", "code"),
+    [
+        ("gemm_f32f32_tf32f32_f32_nn", "FP32 (TF32) ", 1),
+        ("gemm_f32f32_f32f32_f32_nn", "FP32 note", 0),
+        ("", "(TF32?)", 0),
+    ],
+)
+def test_a_kernels_name_settles_tf32(cli, tactic, shown, code):
+    result = cli("inspect", described(layer("c", "gemm", "Float", TacticName=tactic)), "--precision", "fp32")
+    assert shown in result.text and result.code == code and ("--noTF32" in result.text) == bool(code)

@@ -1,6 +1,7 @@
 """The trip to a device and back. ONNX Runtime under Polygraphy stands where the device would."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -168,3 +169,98 @@ def one_node():
 def test_marking_nothing_is_an_error_and_writes_nothing(cli, build, choice, advice):
     result = cli("mark", saved(build()), *choice, "-o", "m.onnx")
     assert result.code == 2 and advice in " ".join(result.err.split()) and not list(Path().glob("m.*"))
+
+
+def trtexec_lines(result):
+    """By version, the flags for the plain model."""
+    return {
+        re.sub(r".*(with trtexec|of TensorRT )", "", heading) or "10": shlex.split(lines[1])[2:-1]
+        for heading, lines in result.report["commands"].items()
+        if lines[0].startswith("trtexec")
+    }
+
+
+def named_as_in_tensorflow():
+    b = Builder()
+    rows = b("Reshape", b.input("input:0", ["n", 8]), b("Mul", b.input("size", [2], np.int64), np.int64([1, 1])))
+    picked = b("Gather", b("Tanh", rows), b.input("index", [2], np.int64))
+    np.savez("in.npz", **{"input:0": b.normal(2, 8), "size": [4, 4], "index": [3, 0]})
+    return [saved(b.model(picked)), "--inputs", "in.npz"]
+
+
+def test_a_colon_needs_no_quotes_and_a_shape_input_gets_its_values(cli):
+    lines = trtexec_lines(cli("mark", *named_as_in_tensorflow(), "-o", "a:b,c.onnx"))
+    assert list(lines) == ["10", "7 or 8"] and lines["10"] == [
+        "--shapes=input:0:2x8,size:4x4",
+        "--loadInputs=input:0:a_b_c.inputs/0-input_0.bin,index:a_b_c.inputs/2-index.bin",
+    ]
+    assert lines["7 or 8"][2:] == [each.replace("index.bin", "index.int32.bin") for each in lines["10"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "wanted"),
+    [
+        ("mlp-int8", [], {"10": ["--int8"], "7 or 8": ["--int8"], "11": []}),
+        ("head-tf32", ["--precision", "bf16"], {"10": ["--bf16"], "11": []}),
+        (
+            "head-tf32",
+            ["--precision", "int8", "--calibration-cache", "c"],
+            {"10": ["--int8", "--calib=c"], "7 or 8": ["--int8", "--calib=c"]},
+        ),
+        (
+            "head-tf32",
+            ["--like-trtexec=--builderOptimizationLevel=5 --plugins=p.so", "--workspace", "1536K"],
+            {
+                "10": ["--memPoolSize=workspace:1.5", "--staticPlugins=p.so", "--builderOptimizationLevel=5"],
+                "7 or 8": ["--workspace=2", "--plugins=p.so"],
+            },
+        ),
+    ],
+)
+def test_each_trtexec_gets_only_flags_that_it_has(cli, name, flags, wanted):
+    result = cli("mark", *live(name), *flags, "-o", "m.onnx")
+    usual = ("--explicitBatch", "--workspace=1024", "--loadInputs")
+    assert {key: [x for x in line if not x.startswith(usual)] for key, line in trtexec_lines(result).items()} == wanted
+    assert ("cannot be given the optimization level" in result.text) == ("--workspace" in flags)
+    assert Path("m.plain.bf16.onnx").exists() == ("bf16" in flags)
+
+
+def test_a_comma_in_a_name_is_matched_by_a_wildcard_or_reported(cli):
+    b = Builder()
+    result = cli("mark", saved(b.model(b("Tanh", b("Relu", b.input("a,b", [4]))))), "-o", "m.onnx")
+    assert trtexec_lines(result)["10"] == ["--loadInputs=a*b:m.inputs/0-a_b.bin"]
+    assert 'cannot be given "a,b" in --loadInputs' in result.text
+
+
+def selecting():
+    b = Builder()
+    x = b("Sigmoid", b.input("x", [2, 8]), name="s")
+    found = b("Transpose", b("NonZero", b("Greater", x, 0.5)), name="found")
+    np.savez("in.npz", **(feeds := {"x": b.normal(2, 8)}))
+    return (model := b.model(b("ReduceSum", b("GatherND", x, found), name="y"))), every_tensor(model, feeds)
+
+
+@pytest.mark.parametrize("version", ["10.3", "10.4", "wrong"])
+def test_an_output_whose_shape_depends_on_the_data(cli, version):
+    model, tensors = selecting()
+    found = tensors["found_out"][::-1] if version == "wrong" else tensors["found_out"]
+    as_printed({"s_out": tensors["s_out"], "found_out": found, "y_out": tensors["y_out"]}, "out.json")
+    values = "" if version == "10.3" else rf"Final shape is {len(found)}x2 reported by the output allocator.\n\1"
+    old = rf'"{len(found)}x2"\n, "values" : \[ ([^\]]*)'
+    Path("out.json").write_text(re.sub(old, rf'"-1x2"\n, "values" : [ {values}', Path("out.json").read_text()))
+    report = cli("run", saved(model), "--inputs", "in.npz", "--candidate", "out.json").report
+    assert ("found" in [each["node"] for each in report["layers"]]) == (version != "10.3")
+    assert (report["verdict"] == "match") == (version != "wrong")
+
+
+@pytest.mark.parametrize("length", [125, 140, 200])
+@pytest.mark.parametrize("shortens", [False, True])
+def test_long_names_of_raw_files(cli, length, shortens):
+    """From 10.13 on, trtexec keeps 73 characters at each end of the whole name."""
+    model, feeds = small(["/" + "a" * (length - 6) + str(number) for number in range(3)])
+    Path("dump").mkdir()
+    for name, x in {**every_tensor(model, feeds), **feeds}.items():
+        file = f"{name.replace('/', '_')}.{'input' if name in feeds else 'output'}.4.16.fp32.raw"
+        x.tofile(Path("dump", f"{file[:73]}...{file[-73:]}" if shortens and len(file) > 150 else file))
+    report = cli("run", saved(model), "--inputs", "dump", "--candidate", "dump").report
+    assert (report["verdict"], len(report["layers"])) == ("match", 3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import FIXTURES, expected, feeds_of, live, polygraphy, recorded, tensors_of
+from tests.support import FIXTURES, expected, feeds_of, fixture, live, polygraphy, recorded, tensors_of
 
 RECORDINGS = sorted(path.parent.name for path in FIXTURES.glob("*/trt.json*"))
 
@@ -107,7 +107,7 @@ def test_the_demo_is_labelled_and_fits_the_screen(cli):
 
 def with_arrays(name):
     model, inputs, marked, plain = (
-        FIXTURES / name / each for each in ("model.onnx", "inputs.npz", "marked.npz", "plain.npz")
+        fixture(name, each) for each in ("model.onnx", "inputs.npz", "marked.npz", "plain.npz")
     )
     return model, "--inputs", inputs, "--candidate", marked, "--candidate-plain", plain
 

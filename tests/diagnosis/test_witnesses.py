@@ -14,7 +14,7 @@ from layerdiff.commands.bisect import bisect
 from layerdiff.commands.run import run
 from layerdiff.core.options import Options
 from layerdiff.session.opening import open_session
-from tests.support import FIXTURES, changed, findings, small
+from tests.support import changed, findings, fixture, small
 
 MODEL, FEEDS = small()
 WRONG = changed(MODEL, "act", "Softsign")
@@ -98,7 +98,7 @@ def test_what_is_set_aside_hides_nothing_in_the_plain_run():
 @pytest.mark.parametrize("name", ["rotary-fp16", "llama-fp16", "pyramid-tf32"])
 def test_what_tensorrt_returns_need_not_be_what_it_read(cli, name, command):
     model, inputs, marked, plain = (
-        FIXTURES / name / each for each in ("model.onnx", "inputs.npz", "marked.npz", "plain.npz")
+        fixture(name, each) for each in ("model.onnx", "inputs.npz", "marked.npz", "plain.npz")
     )
     result = cli(command, model, "--inputs", inputs, "--candidate", marked, "--candidate-plain", plain)
     assert (result.code, result.report["verdict"]) == (0, "rounding")

@@ -24,6 +24,7 @@ from layerdiff.numerics.stats import Tally, distance
 
 # Of the plain run's error. What an overflow leaves unexplained is rounding, which is far less than a lost value costs.
 _MOST_LEFT = 0.2
+Left = dict[str, float]  # for each output that is explained, how far the plain run still is from the explanation
 
 
 @dataclass(frozen=True)
@@ -152,30 +153,31 @@ def _weigh(evidence: Evidence, peaks: Sequence[Peak], worse: Sequence[str]) -> C
         cost = max(map(cost_of, harmful.values()))
         doubt = MayOverflowUnmarked(list(harmful), cost)
         return Conclusions(doubts=[doubt]) if cost > evidence.session.options.max_error else Conclusions(notes=[doubt])
-    culprits, explained = _culprits(evidence, harmful, together, worse)
+    culprits, left = _culprits(evidence, harmful, together, worse)
     if not culprits:
         return Conclusions(notes=[NoSignOfOverflow(list(harmful), plain_is_sound=not worse)])
     findings = [_finding(evidence, peak, harmful[peak]) for peak in culprits]
-    if any(is_allowed(evidence, each) for each in findings):  # that accepts its own error, and no other sample's
-        explained = explained if len(evidence.session.samples) == 1 else _emulation_explains(evidence, explained)
-    return Conclusions(findings=findings, accounted=explained, explained_when_plain=explained, coarse=True)
+    if any(is_allowed(evidence, each) for each in findings):  # that accepts its own error and no more, in any sample
+        left = left if len(evidence.session.samples) == 1 else _left_by_emulation(evidence, list(left))
+        left = {name: error for name, error in left.items() if error <= evidence.session.options.max_error}
+    return Conclusions(findings=findings, accounted=list(left), explained_when_plain=list(left), coarse=True)
 
 
 def _culprits(
     evidence: Evidence, harmful: Mapping[Peak, Effect], together: Effect, worse: Sequence[str]
-) -> tuple[list[Peak], list[str]]:
-    """With the outputs that they explain. The engine may have kept some of them in FP32 of its own accord."""
+) -> tuple[list[Peak], Left]:
+    """All of them, or else one alone: the engine may have kept others in FP32 of its own accord."""
     sample = next(iter(harmful)).sample
-    if explained := _explains(evidence, together, worse, sample) or _emulation_explains(evidence, worse):
-        return [peak for peak, effect in harmful.items() if not effect.keys().isdisjoint(explained)], explained
+    if left := _left_by(evidence, together, worse, sample) or _left_by_emulation(evidence, worse):
+        return [peak for peak, effect in harmful.items() if not effect.keys().isdisjoint(left)], left
     for peak, effect in harmful.items():
-        if explained := _explains(evidence, effect, worse, sample):
-            return [peak], explained
-    return [], []
+        if left := _left_by(evidence, effect, worse, sample):
+            return [peak], left
+    return [], {}
 
 
-def _explains(evidence: Evidence, effect: Effect, outputs: Sequence[str], sample: int) -> list[str]:
-    """The outputs that a sound run with this effect gives as the plain one does, wherever NaN ends up in them."""
+def _left_by(evidence: Evidence, effect: Effect, outputs: Sequence[str], sample: int) -> Left:
+    """A sound run with this effect, against the plain one. Kernels differ in where a NaN ends up."""
 
     def is_explained(name: str) -> bool:
         seen = Tally().add(*evidence.shipped(name, sample))
@@ -183,16 +185,16 @@ def _explains(evidence: Evidence, effect: Effect, outputs: Sequence[str], sample
             return bool(seen.new_nan + seen.new_inf) and not effect[name].finite
         return effect[name].left <= _MOST_LEFT * seen.rel_l2
 
-    return [name for name in outputs if name in effect and is_explained(name)]
+    return {name: effect[name].left for name in outputs if name in effect and is_explained(name)}
 
 
-def _emulation_explains(evidence: Evidence, outputs: Sequence[str]) -> list[str]:
+def _left_by_emulation(evidence: Evidence, outputs: Sequence[str]) -> Left:
     """With every tensor in FP16, what one overflow does to the next is there too."""
     emulated, plain = evidence.emulations.to_nearest(Precision.FP16) if outputs else None, evidence.candidate.seen.plain
     if emulated is None or plain is None:
-        return []
-    apart = {name: evidence.compare(name, plain, emulated) for name in outputs}
-    return [x for x in outputs if apart[x].rel_l2 <= _MOST_LEFT * min(evidence.outputs[x].rel_l2, 1.0)]
+        return {}
+    apart = {name: evidence.compare(name, plain, emulated).rel_l2 for name in outputs}
+    return {name: x for name, x in apart.items() if x <= _MOST_LEFT * min(evidence.outputs[name].rel_l2, 1.0)}
 
 
 def _finding(evidence: Evidence, peak: Peak, effect: Effect) -> UnmarkedOverflow:

@@ -1,0 +1,88 @@
+"""Saved outputs of a weakly typed FP16 engine: the marked run is FP32, and only the plain one overflows."""
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from benchmarks.diagnosis import every_tensor
+from benchmarks.graphs import Builder
+from layerdiff import compare
+from tests.support import findings
+
+
+def two_norms(scale=300.0, masked=False):
+    b = Builder()
+    x = b.input("x", [4, 16])
+    first, second = (b.spelled_norm(b.linear(x, 16, 16), 16, name) for name in "ab")
+    y = b.linear(b("Add", first, second), 16, 16)
+    if masked:
+        mask = b("Mul", b("Cast", b("Greater", x, 0.0), to=1), -3e38, name="mask")
+        y = b("Softmax", b("Add", y, mask))
+    return b.model(y), {"x": b.normal(4, 16, scale=scale)}
+
+
+def in_fp16(model, feeds, but=()):
+    evaluator = ReferenceEvaluator(model)
+    values = {**{k: np.clip(x, -65504, 65504) for k, x in evaluator.rt_inits_.items()}, **feeds}
+    with np.errstate(all="ignore"):
+        for node in evaluator.rt_nodes_:
+            [result] = node.run(*(values[name] for name in node.input))
+            rounds = result.dtype == np.float32 and not node.onnx_node.name.startswith(but)
+            values[node.output[0]] = np.float32(np.float16(result)) if rounds else result
+    return values[model.graph.output[0].name]
+
+
+def judged(model, feeds, plain=None, every=1, **options):
+    tensors, output = every_tensor(model, feeds), model.graph.output[0].name
+    np.savez("marked.npz", **{**dict(list(tensors.items())[::every]), output: tensors[output]})
+    if plain is not None:
+        np.savez("plain.npz", **{output: plain})
+        options["candidate_plain"] = "plain.npz"
+    return compare(model, feeds, candidate="marked.npz", **options)
+
+
+@pytest.mark.parametrize("options", [{"precision": "fp16"}, {}, {"like_trtexec": "--fp16", "every": 3}])
+@pytest.mark.parametrize(("kept", "nodes"), [((), ["a_pow", "b_pow"]), (("a_",), ["b_pow"])])
+def test_the_nodes_that_explain_the_plain_run_are_named(kept, nodes, options):
+    model, feeds = two_norms()
+    report = judged(model, feeds, in_fp16(model, feeds, kept), **options)
+    assert findings(report) == [("overflow", [node]) for node in nodes]
+
+
+def test_nan_in_the_plain_run_is_explained_too():
+    b = Builder()
+    grown = b("Exp", b.input("x", [4, 16]), name="exp")
+    model, feeds = b.model(b("Div", grown, b("ReduceSum", grown, np.int64([1])))), {"x": b.normal(4, 16, scale=8)}
+    assert findings(judged(model, feeds, in_fp16(model, feeds), precision="fp16")) == [("overflow", ["exp"])]
+
+
+def test_without_the_plain_run_it_is_open_unless_nothing_passes_the_range():
+    report = judged(*two_norms(), precision="fp16")
+    assert report.verdict == "inconclusive" and '"a_pow"' in report.summary and "--candidate-plain" in report.summary
+    assert judged(*two_norms(scale=30), precision="fp16").exit_code == judged(*two_norms()).exit_code == 0
+
+
+def test_an_engine_that_kept_them_in_fp32_is_sound():
+    model, feeds = two_norms()
+    report = judged(model, feeds, in_fp16(model, feeds, ("a_", "b_")), precision="fp16")
+    assert report.exit_code == 0 and any("another build need not" in note for note in report.notes)
+
+
+def test_another_fault_is_not_blamed_on_large_values():
+    model, feeds = two_norms()
+    report = judged(model, feeds, 1.5 * in_fp16(model, feeds, ("a_", "b_")), precision="fp16")
+    assert findings(report) == [("optimization", [])] and any("rule it out" in note for note in report.notes)
+
+
+def test_a_mask_is_no_overflow():
+    model, feeds = two_norms(scale=1, masked=True)
+    feeds["x"][0] = 1  # a row that is masked whole, which infinities would turn into NaN
+    assert judged(model, feeds, precision="fp16").exit_code == 0
+
+
+def test_an_allowed_overflow_hides_neither_the_next_nor_a_fault():
+    model, feeds = two_norms()
+    plain, options = in_fp16(model, feeds, ("a_",)), {"precision": "fp16", "allow": ["b_pow"]}
+    assert judged(model, feeds, plain, **options).exit_code == 0
+    assert judged(model, feeds, 1.05 * plain, **options).exit_code != 0
+    assert findings(judged(model, feeds, in_fp16(model, feeds), **options)) == [("overflow", ["a_pow"])]
