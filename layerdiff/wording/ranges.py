@@ -4,14 +4,20 @@ import math
 from collections.abc import Sequence
 
 from layerdiff.core.text import count, figure, quoted
+from layerdiff.diagnosis.peaks import Peak
 from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, RangeLoss, UnweighedOverflow
 from layerdiff.diagnosis.rules.saturation import CostlySaturation, OtherIntegerKernels, Saturation
-from layerdiff.diagnosis.rules.unmarked_overflow import MayOverflowUnmarked, NoSignOfOverflow, Peak, UnmarkedOverflow
+from layerdiff.diagnosis.rules.unmarked_overflow import MayOverflowUnmarked, NoSignOfOverflow, Plain, UnmarkedOverflow
 from layerdiff.judge.judgement import Event
 from layerdiff.numerics.formats import FP16
 from layerdiff.wording.phrases import cost, joined, stretch_of
 from layerdiff.wording.say import Words, explain, say
 
+_UNSHOWN = {
+    Plain.SOUND: "This engine kept that in FP32, but another build need not: pin it.",
+    Plain.WRONG_OTHERWISE: "An overflow there does not give the unmarked outputs, but rule it out first: pin it.",
+    Plain.BROKEN: "Behind the NaN, it cannot be seen whether that overflows too.",
+}
 _AGAINST_SATURATION = (
     'Quantize with reduce_range=True or unsigned weights, or set the session option "session.x64quantprecision" to "1".'
 )
@@ -68,13 +74,17 @@ def _reach(peaks: Sequence[Peak]) -> str:
 
 @explain.register
 def _unmarked_overflow(finding: UnmarkedOverflow) -> Words:
+    if finding.impact is None:
+        shown = "with this overflow a sound run has NaN or Inf in the same output as the unmarked one"
+    else:
+        others = f" and {count(finding.others, 'other')}" if finding.others else ""
+        shown = f"with this overflow{others} a sound run gives the unmarked outputs"
     message = (
         f"{finding.peak.node} overflows in FP16 in the unmarked model: its values reach {finding.peak.size:.3g}, and "
-        f"the format ends at {FP16.largest:,.0f}. Marking moved it to FP32, but a sound run with this overflow gives "
-        "the unmarked outputs."
+        f"the format ends at {FP16.largest:,.0f}. Marking moved it to FP32, but {shown}."
     )
     advice = "Keep it in FP32: `layerdiff fix --precision fp16` finds the nodes for that. BF16 also has the range."
-    return Words(joined(message, cost(finding.impact)), advice)
+    return Words(joined(message, cost(finding.impact) if finding.impact else None), advice)
 
 
 @say.register
@@ -88,9 +98,7 @@ def _may_overflow(fact: MayOverflowUnmarked) -> str:
 
 @say.register
 def _no_sign(fact: NoSignOfOverflow) -> str:
-    if fact.plain_is_sound:
-        return f"{_reach(fact.peaks)}. This engine kept that in FP32, but another build need not: pin it."
-    return f"{_reach(fact.peaks)}. An overflow there does not give the unmarked outputs, but rule it out first: pin it."
+    return f"{_reach(fact.peaks)}. {_UNSHOWN[fact.plain]}"
 
 
 def _saturates(fact: Saturation) -> str:

@@ -308,6 +308,14 @@ def test_an_engine_behind_metadata_runs_in_the_profile_that_fits(cli):
     assert result.code == 2 and "profile 1 goes from 16x64" in " ".join(result.err.split())
 
 
+@pytest.mark.parametrize(("taken", "returned"), [("CHW4", "HWC8"), ("HWC16", "CHW32")])
+def test_vectorized_bindings(cli, taken, returned):
+    b = Builder()
+    x = b("Conv", b.input("x", [2, 3, 8, 10], np.float16), np.float16(b.normal(20, 3, 1, 1)))
+    engine = built(b.model(b("Relu", x, name="y")), "m", "--tensor-formats", f"x:[{taken}]", f"y_out:[{returned}]")
+    assert cli("run", "m.onnx", "--candidate", engine).report["outputs"][0]["rel_l2"] < 1e-3
+
+
 def test_like_trtexec_builds_what_it_says(cli):
     like = "trtexec --onnx=m.onnx --fp16 --builderOptimizationLevel=2 --memPoolSize=workspace:256 --sparsity=enable"
     pins = "--precisionConstraints=obey --layerPrecisions=ln2*:fp32"

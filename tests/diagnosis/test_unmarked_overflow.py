@@ -49,6 +49,15 @@ def test_the_nodes_that_explain_the_plain_run_are_named(kept, nodes, options):
     assert findings(report) == [("overflow", [node]) for node in nodes]
 
 
+def test_of_many_only_those_that_overflowed_are_named():
+    b = Builder()
+    x = b.input("x", [4, 16])
+    model = b.model(b("Sum", *(b.spelled_norm(b.linear(x, 16, 16), 16, name) for name in "abcdef")))
+    feeds = {"x": b.normal(4, 16, scale=300)}
+    report = judged(model, feeds, in_fp16(model, feeds, ("b_", "c_", "e_")), precision="fp16")
+    assert findings(report) == [("overflow", [f"{name}_pow"]) for name in "adf"]
+
+
 def test_nan_in_the_plain_run_is_explained_too():
     b = Builder()
     grown = b("Exp", b.input("x", [4, 16]), name="exp")
