@@ -38,7 +38,8 @@ _GENERATED = (
 # A kernel's name has the types of its operands first, and then those that it multiplies and adds in.
 _KERNELS = (("int8", r"_i8i8_"), ("bf16", r"_bf16bf16_"), ("fp16", r"_f16f16_"), ("fp32", r"_f32f32_"))
 _FP32_KERNELS = r"ffma|sgemm|scudnn|simt|_f32f32_f32|_fp32_fp32_"
-_OTHER_PROFILE = re.compile(r" \[profile [1-9]\d*\]$")  # an engine lists its layers once for each profile
+_OTHER_PROFILE = re.compile(r" \[profile [1-9]\d*\]")
+_REGION = re.compile(r"_myl\d+_(?=\d+$)")  # ends the name of each kernel of one fused region, before its number
 _OPERANDS = ("fp32", "fp16", "bf16", "fp8", "fp4", "int8")
 UNKNOWN = "unknown"
 
@@ -153,7 +154,18 @@ def read_layers(document: Any, where: str) -> list[EngineLayer]:
                 listed,
             )
         )
-    return [layer for layer in layers if not _OTHER_PROFILE.search(layer.name)] or layers
+    return _of_first_profile(layers)
+
+
+def _of_first_profile(layers: list[EngineLayer]) -> list[EngineLayer]:
+    """An engine lists its layers once for each profile. In a fused region, only some names say which."""
+
+    def says_so(layer: EngineLayer) -> bool:
+        names = (layer.name, *(tensor.name for tensor in (*layer.inputs, *layer.outputs)))
+        return any(map(_OTHER_PROFILE.search, names))
+
+    regions = {region for layer in filter(says_so, layers) for region in _REGION.findall(layer.name)}
+    return [x for x in layers if not says_so(x) and regions.isdisjoint(_REGION.findall(x.name))] or layers
 
 
 def read_profile(document: Any, where: str) -> dict[str, float]:

@@ -99,7 +99,7 @@ class Weigher:
         """Each trial changes some of these float tensors. One session serves them all; None if it cannot run."""
         session = self.session
         try:
-            downstream = self._downstream(tensors, sample, {})
+            downstream = self.downstream(tensors, sample, {})
             if downstream is None:
                 return [{} for _ in trials]
             part, values = downstream
@@ -114,8 +114,7 @@ class Weigher:
 
         def effect(number: int) -> Effect:
             return {
-                name: self._shift(name, sample, results.get(name, number), results.get(name, 0))
-                for name in part.outputs
+                name: self.shift(name, sample, results.get(name, number), results.get(name, 0)) for name in part.outputs
             }
 
         effects = [effect(number) for number in range(1, len(results))]
@@ -129,7 +128,7 @@ class Weigher:
         if results is None:
             return None
         outputs = [name for name in results if name in self.reference]
-        return {name: self._shift(name, sample, results[name], self.reference.get(name, sample)) for name in outputs}
+        return {name: self.shift(name, sample, results[name], self.reference.get(name, sample)) for name in outputs}
 
     def _replaced(self, values: Mapping[str, Array], sample: int) -> dict[str, Array] | None:
         specs = self.session.model.specs
@@ -142,7 +141,7 @@ class Weigher:
             for name, value in values.items()
         }
         try:
-            downstream = self._downstream(list(given), sample, given)
+            downstream = self.downstream(list(given), sample, given)
             if downstream is None:
                 return {}
             part, inputs = downstream
@@ -160,7 +159,7 @@ class Weigher:
             if results is not None:
                 outputs = [each for each in results if each in self.reference]
                 found[name] = {
-                    each: self._shift(each, sample, self.reference.get(each, sample), results[each]) for each in outputs
+                    each: self.shift(each, sample, self.reference.get(each, sample), results[each]) for each in outputs
                 }
         return found
 
@@ -209,7 +208,7 @@ class Weigher:
         lent = self.session.lent
         return {} if lent is None else dict.fromkeys(lent.names, lent)
 
-    def _shift(self, name: str, sample: int, changed: Array, unchanged: Array) -> Shift:
+    def shift(self, name: str, sample: int, changed: Array, unchanged: Array) -> Shift:
         shift = Shift(*self.session.options.tolerance)
         shift.add(changed, unchanged)
         shift.cost = error_of(self._layout, name, sample, changed, unchanged) if shift.rel_l2 else 0.0
@@ -223,7 +222,7 @@ class Weigher:
             shift.cost_left_when_marked = error_of(self._layout, name, sample, self.marked.get(name, sample), changed)
         return shift
 
-    def _downstream(
+    def downstream(
         self, tensors: Sequence[str], sample: int, given: Mapping[str, Any]
     ) -> tuple[Model, dict[str, Any]] | None:
         """The part of the model that these tensors affect, and the values at its edge. None if it has no output."""

@@ -1,10 +1,11 @@
 """A graph into which errors can be put while it runs, so that one session serves many experiments."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from layerdiff.graph.cut import declare_tensor
 from layerdiff.graph.model import Model
@@ -60,3 +61,17 @@ class Injectable:
                 factor, shift = change.factor.astype(site.dtype), change.shift.astype(site.dtype)
             yield site.factor, factor
             yield site.shift, shift
+
+
+def with_limits(model: Model, tensors: Iterable[str]) -> tuple[Model, dict[str, str]]:
+    """Each of these FP32 tensors becomes infinite where it passes a limit. Returns the input for each limit too."""
+    surgery, limits = Surgery(model), {}
+    for name in tensors:
+        before, after = surgery.cut_open(name)
+        limit = surgery.add_input(declare_tensor(surgery.fresh(f"{name}.limit"), np.dtype(np.float32), []))
+        size = surgery.add("Abs", [before], surgery.variable(f"{name}.size"))
+        fits = surgery.add("Less", [size, limit], surgery.variable(f"{name}.fits"))
+        one_or_zero = surgery.add("Cast", [fits], surgery.variable(f"{name}.divisor"), to=TensorProto.FLOAT)
+        surgery.add("Div", [before, one_or_zero], after)
+        limits[name] = limit.name
+    return model.derive(surgery.export()), limits

@@ -7,12 +7,19 @@ from layerdiff.core.text import count, figure, quoted
 from layerdiff.diagnosis.peaks import Peak
 from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, RangeLoss, UnweighedOverflow
 from layerdiff.diagnosis.rules.saturation import CostlySaturation, OtherIntegerKernels, Saturation
-from layerdiff.diagnosis.rules.unmarked_overflow import MayOverflowUnmarked, NoSignOfOverflow, Plain, UnmarkedOverflow
+from layerdiff.diagnosis.rules.unmarked_overflow import (
+    MayOverflowUnmarked,
+    NoSignOfOverflow,
+    Plain,
+    SomeOverflow,
+    UnmarkedOverflow,
+)
 from layerdiff.judge.judgement import Event
 from layerdiff.numerics.formats import FP16
 from layerdiff.wording.phrases import cost, joined, stretch_of
 from layerdiff.wording.say import Words, explain, say
 
+_KEEP_IN_FP32 = "Keep it in FP32: `layerdiff fix --precision fp16` finds the nodes for that. BF16 also has the range."
 _UNSHOWN = {
     Plain.SOUND: "This engine kept that in FP32, but another build need not: pin it.",
     Plain.WRONG_OTHERWISE: "An overflow there does not give the unmarked outputs, but rule it out first: pin it.",
@@ -75,16 +82,28 @@ def _reach(peaks: Sequence[Peak]) -> str:
 @explain.register
 def _unmarked_overflow(finding: UnmarkedOverflow) -> Words:
     if finding.impact is None:
-        shown = "with this overflow a sound run has NaN or Inf in the same output as the unmarked one"
-    else:
-        others = f" and {count(finding.others, 'other')}" if finding.others else ""
-        shown = f"with this overflow{others} a sound run gives the unmarked outputs"
+        message = (
+            f"{_reach([finding.peak])}. Marking can move it to FP32. In FP16 that value puts NaN or Inf into an "
+            "output, and the unmarked model has them there."
+        )
+        return Words(message, _KEEP_IN_FP32)
+    others = f" and {count(finding.others, 'other')}" if finding.others else ""
     message = (
         f"{finding.peak.node} overflows in FP16 in the unmarked model: its values reach {finding.peak.size:.3g}, and "
-        f"the format ends at {FP16.largest:,.0f}. Marking moved it to FP32, but {shown}."
+        f"the format ends at {FP16.largest:,.0f}. Marking moved it to FP32, but with this overflow{others} a sound "
+        "run gives the unmarked outputs."
     )
-    advice = "Keep it in FP32: `layerdiff fix --precision fp16` finds the nodes for that. BF16 also has the range."
-    return Words(joined(message, cost(finding.impact) if finding.impact else None), advice)
+    return Words(joined(message, cost(finding.impact)), _KEEP_IN_FP32)
+
+
+@explain.register
+def _some_overflow(finding: SomeOverflow) -> Words:
+    message = (
+        f"{_reach(finding.peaks)}. Marking can move them to FP32. The unmarked model is off by "
+        f"{figure(finding.error)}, and overflows among these explain all but {figure(finding.left)}. "
+        "Which of them it has cannot be told."
+    )
+    return Words(message, _KEEP_IN_FP32)
 
 
 @say.register

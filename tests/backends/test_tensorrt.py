@@ -327,10 +327,10 @@ def test_like_trtexec_builds_what_it_says(cli):
 
 
 def test_like_trtexec_gives_the_profile_and_the_pins_to_the_engine(cli):
-    like = "--fp16 --precisionConstraints=obey --layerPrecisions=fc1:fp32 --minShapes=x:1x64 --optShapes=x:256x64"
+    like = "--fp16 --precisionConstraints=obey --layerPrecisions=fc0:fp32 --minShapes=x:1x64 --optShapes=x:256x64"
     model = saved(with_open_rows(perceptron(size=64)))
     layers = cli("inspect", model, f"--like-trtexec={like}").report["layers"]
-    assert [each["precision"] for each in layers if each["role"] == "compute"] == ["fp16", "fp32", "fp16"]
+    assert [each["precision"] for each in layers if each["role"] == "compute"] == ["fp32", "fp16", "fp16"]
     assert cli("run", model, f"--like-trtexec={like}", "--shapes", "x:257x64").code == 2
 
 

@@ -160,6 +160,12 @@ def test_the_kinds_of_classic_layers(cli):
     assert "no convolution" not in result.text and 'The DLA runs "DLA"' in result.text
 
 
+def test_of_a_fused_region_one_profile_counts(cli):
+    names = ["a_myl0_1", "__myl_Fc_myl0_2", "__myl_Fc_myl1_1", "a [profile 1]_myl2_1", "__myl_Fc_myl2_2"]
+    report = cli("inspect", described(*(layer(name, "gemm", "Half") for name in names))).report
+    assert [each["name"] for each in report["layers"]] == names[:3]
+
+
 def test_a_nodes_name_ends_before_its_function_and_one_profile_counts(cli):
     layers = [layer(f"c{x}", "gemm", "Half", nodes=["a|b | Local Function: F", "c"]) for x in ("", " [profile 1]")]
     assert [each["nodes"] for each in cli("inspect", described(*layers)).report["layers"]] == [["a|b", "c"]]

@@ -58,6 +58,22 @@ def test_of_many_only_those_that_overflowed_are_named():
     assert findings(report) == [("overflow", [f"{name}_pow"]) for name in "adf"]
 
 
+def test_an_overflow_is_tried_on_the_values_that_those_above_it_leave():
+    b = Builder()
+    x = b.input("x", [4, 16])
+    for name in "abc":
+        x = b("Sub", x, b("Mul", b.spelled_norm(b.linear(x, 16, 16), 16, name), 200.0))
+    model, feeds = b.model(x), {"x": b.normal(4, 16, scale=150)}
+    report = judged(model, feeds, in_fp16(model, feeds, ("b_",)), precision="fp16")
+    assert findings(report) == [("overflow", ["a_pow"]), ("overflow", ["c_pow"])]
+
+
+def test_a_rough_fit_does_not_choose_among_them():
+    model, feeds = two_norms()
+    report = judged(model, feeds, 1.1 * in_fp16(model, feeds, ("a_",)), precision="fp16")
+    assert findings(report) == [("overflow", ["a_pow", "b_pow"])] and "cannot be told" in report.findings[0].message
+
+
 def test_nan_in_the_plain_run_is_explained_too():
     b = Builder()
     grown = b("Exp", b.input("x", [4, 16]), name="exp")
@@ -93,5 +109,5 @@ def test_an_allowed_overflow_hides_neither_the_next_nor_a_fault():
     model, feeds = two_norms()
     plain, options = in_fp16(model, feeds, ("a_",)), {"precision": "fp16", "allow": ["b_pow"]}
     assert judged(model, feeds, plain, **options).exit_code == 0
-    assert judged(model, feeds, 1.05 * plain, **options).exit_code != 0
+    assert judged(model, feeds, 1.03 * plain, **options).exit_code != 0
     assert findings(judged(model, feeds, in_fp16(model, feeds), **options)) == [("overflow", ["a_pow"])]

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from layerdiff.backends.capabilities import EngineBuilder, EngineFacts, Measures
 from layerdiff.core.vocabulary import SIXTEEN_BIT, LayerRole, Precision
+from layerdiff.data.layers import EngineLayer
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.collect import judge_for
 from layerdiff.graph.model import Model
+from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 from layerdiff.session.observe import Observer
 from layerdiff.session.session import Session
@@ -43,13 +45,22 @@ def arithmetic_of(
     for node in nodes:
         types = {each.type for layer in built.layers if node in layer.nodes for each in layer.inputs}
         found[node] = Precision.FP32 if types == {Precision.FP32} else None
-        alone = {layer.precision for layer in built.layers if layer.nodes == [node] and layer.role is LayerRole.COMPUTE}
-        found[node] = found[node] or next((each for each in SIXTEEN_BIT if alone == {each}), None)
+        if node in fixed.by_name and fixed.by_name[node].has(Trait.PRODUCT):
+            found[node] = found[node] or _narrowed_product(node, built.layers)
     # A fused layer shows only the types at its edge, so the numbers have to tell, unless marking would make them FP32.
     unsure = [node for node in nodes if found[node] is None]
     if unsure and not session.candidate.traits.marking_may_widen:
         found |= _by_numbers(session.with_candidate_model(fixed), unsure)
     return found
+
+
+def _narrowed_product(node: str, layers: Sequence[EngineLayer]) -> Precision | None:
+    """TensorRT may fold the Casts around a product, and narrow its weights. Marking would undo that."""
+    for layer in (each for each in layers if node in each.nodes and each.role is LayerRole.COMPUTE):
+        weights = max(layer.weights, key=lambda each: each.size, default=None)
+        if weights and weights.size > 1 and weights.type == layer.precision and layer.precision in SIXTEEN_BIT:
+            return Precision(layer.precision)
+    return None
 
 
 def _by_numbers(session: Session, nodes: Sequence[str]) -> dict[str, Precision | None]:

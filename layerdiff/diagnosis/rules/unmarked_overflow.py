@@ -11,7 +11,7 @@ from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
-from layerdiff.diagnosis.peaks import Peak, effects_of, nearest_to_plain, peaks_in
+from layerdiff.diagnosis.peaks import Overflows, Peak, peaks_in
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
 from layerdiff.diagnosis.rules.ranges import MOST_WEIGHED_LOSSES, NOTICEABLE
 from layerdiff.diagnosis.weigh import Effect, cost_of
@@ -19,6 +19,8 @@ from layerdiff.numerics.stats import Tally, distance
 
 # Of the plain run's error. What an overflow leaves unexplained is rounding, which is far less than a lost value costs.
 _MOST_LEFT = 0.2
+# To say which of several it was. A wrong choice among GPT-2's 21 squares still came within an eighth of the error.
+_MOST_LEFT_TO_CHOOSE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,16 @@ class UnmarkedOverflow(FindingFact):
     cause: Cause = Cause.OVERFLOW
     peak: Peak
     others: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SomeOverflow(FindingFact):
+    """Overflows among these come within `left` of the plain outputs, which is too far to say which of them."""
+
+    cause: Cause = Cause.OVERFLOW
+    peaks: Sequence[Peak]
+    left: float
+    error: float
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,7 @@ def find_unmarked_overflows(evidence: Evidence, so_far: Conclusions) -> Conclusi
         return Conclusions()
     for sample in _samples(evidence, worse):
         peaks = [each for each in peaks_in(evidence, sample) if each.tensor not in so_far.accounted]
-        if found := _weigh(evidence, peaks[:MOST_WEIGHED_LOSSES], worse):
+        if peaks and (found := _weigh(evidence, peaks, worse)):
             return found
     return Conclusions()
 
@@ -93,7 +105,8 @@ def _samples(evidence: Evidence, worse: Sequence[str]) -> list[int]:
 
 def _weigh(evidence: Evidence, peaks: Sequence[Peak], worse: Sequence[str]) -> Conclusions | None:
     """None if they cost the outputs nothing."""
-    effects = zip(peaks, effects_of(evidence, [[each] for each in peaks]), strict=True)
+    overflows, weighed = Overflows(evidence, peaks, peaks[0].sample), peaks[:MOST_WEIGHED_LOSSES]
+    effects = zip(weighed, overflows.effects([[each] for each in weighed]), strict=True)
     harmful = {peak: effect for peak, effect in effects if cost_of(effect) > NOTICEABLE}
     if not harmful:
         return None
@@ -104,7 +117,14 @@ def _weigh(evidence: Evidence, peaks: Sequence[Peak], worse: Sequence[str]) -> C
     seen = {name: Tally().add(*evidence.shipped(name, peaks[0].sample)) for name in worse}
     if broken := [name for name, tally in seen.items() if tally.new_nan or tally.new_inf]:
         return _explain_broken(evidence, harmful, broken, worse)
-    return _explain_by_values(evidence, harmful, seen)
+    if not worse:
+        return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.SOUND)])
+    chosen, effect = overflows.nearest_to_plain(harmful, peaks[len(weighed) :], worse)
+    explained = [x for x in worse if x in effect and effect[x].left <= _MOST_LEFT * min(seen[x].rel_l2, 1.0)]
+    left, error = max(((effect[x].left, seen[x].rel_l2) for x in explained), default=(0.0, 0.0))
+    if len(harmful) > 1 and left > max(_MOST_LEFT_TO_CHOOSE * min(error, 1.0), NOTICEABLE):
+        return _explain_roughly(evidence, list(harmful), explained, left, error)
+    return _explain_by_values(evidence, harmful, chosen, explained)
 
 
 def _explain_broken(
@@ -118,35 +138,33 @@ def _explain_broken(
     reached = [name for name in worse if any(name in harmful[peak] for peak in culprits)]
     others = [peak for peak in harmful if peak not in culprits]
     notes = [NoSignOfOverflow(others, Plain.BROKEN)] if others else []
-    explained = [] if all(is_allowed(evidence, each) for each in findings) else reached
+    return _with(findings, [] if all(is_allowed(evidence, each) for each in findings) else reached, notes)
+
+
+def _explain_roughly(
+    evidence: Evidence, peaks: Sequence[Peak], explained: Sequence[str], left: float, error: float
+) -> Conclusions:
+    nodes, first = [peak.node.name for peak in peaks], peaks[0]
+    finding = SomeOverflow(nodes=nodes, tensor=first.tensor, sample=first.sample, peaks=peaks, left=left, error=error)
+    return _with([finding], [] if is_allowed(evidence, finding) else explained)
+
+
+def _with(findings: Sequence[FindingFact], explained: Sequence[str], notes: Sequence[Fact] = ()) -> Conclusions:
     return Conclusions(findings=findings, notes=notes, accounted=explained, explained_when_plain=explained, coarse=True)
 
 
-def _explain_by_values(evidence: Evidence, harmful: Mapping[Peak, Effect], seen: Mapping[str, Tally]) -> Conclusions:
-    if not seen:
-        return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.SOUND)])
-    culprits, effect = nearest_to_plain(evidence, list(harmful), list(seen))
-    left = {name: effect[name].left for name in seen if name in effect}
-    emulated = _left_by_emulation(evidence, list(seen))
-    if emulated and sum(emulated.values()) < sum(left.get(name, tally.rel_l2) for name, tally in seen.items()):
-        culprits, left = list(harmful), emulated
-    left = {name: error for name, error in left.items() if error <= _MOST_LEFT * min(seen[name].rel_l2, 1.0)}
-    culprits = [peak for peak in culprits if not harmful[peak].keys().isdisjoint(left)]
+def _explain_by_values(
+    evidence: Evidence, harmful: Mapping[Peak, Effect], chosen: Sequence[Peak], explained: Sequence[str]
+) -> Conclusions:
+    culprits = [peak for peak in chosen if not harmful.get(peak, {}).keys().isdisjoint(explained)]
     if not culprits:
         return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.WRONG_OTHERWISE)])
-    findings = [_finding(evidence, peak, harmful[peak], len(culprits)) for peak in culprits]
+    findings = [_finding(evidence, peak, harmful[peak], len(chosen)) for peak in culprits]
     if all(is_allowed(evidence, each) for each in findings):  # that accepts their own error and no more, in any sample
-        left = left if len(evidence.session.samples) == 1 else emulated
-        left = {name: error for name, error in left.items() if error <= evidence.session.options.max_error}
-    return Conclusions(findings=findings, accounted=list(left), explained_when_plain=list(left), coarse=True)
-
-
-def _left_by_emulation(evidence: Evidence, outputs: Sequence[str]) -> dict[str, float]:
-    """How far the plain outputs are from a run all in FP16, which has what one overflow does to the next."""
-    emulated, plain = evidence.emulations.to_nearest(Precision.FP16), evidence.candidate.seen.plain
-    if emulated is None or plain is None:
-        return {}
-    return {name: evidence.compare(name, plain, emulated).rel_l2 for name in outputs}
+        effects = [Overflows(evidence, culprits, each).effects([culprits])[0] for each in evidence.session.samples]
+        limit = evidence.session.options.max_error
+        explained = [name for name in explained if all(name in each and each[name].left <= limit for each in effects)]
+    return _with(findings, explained)
 
 
 def _finding(evidence: Evidence, peak: Peak, effect: Effect | None, among: int) -> UnmarkedOverflow:
