@@ -23,7 +23,10 @@ _HINTS = {
     ("--validate",): "new NaN and Inf are always reported",
     ("--check-error-stat",): "use --max-error for the relative L2 error, or --atol and --rtol for each element",
     ("--strongly-typed", "--use-gpu", "--model-type"): "leave it out; layerdiff sets it where it is needed",
-    ("--precision-constraints", "--layer-precisions"): "`layerdiff fix` finds the nodes to keep in FP32",
+    (
+        "--precision-constraints",
+        "--layer-precisions",
+    ): "give your pins in --like-trtexec, or let `layerdiff fix` find them",
     ("--load-engine",): "give the engine as --candidate",
     ("--verbose", "-v"): "use --all for every layer",
 }

@@ -1,9 +1,7 @@
 """The tensors that pass FP16's range in a run that held them in FP32, and what they would do to the outputs."""
 
 import contextlib
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +13,7 @@ from layerdiff.core.errors import RunFailure
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
-from layerdiff.diagnosis.weigh import Effect, largest
+from layerdiff.diagnosis.weigh import Effect
 from layerdiff.graph.float_types import format_of
 from layerdiff.graph.inject import with_limits
 from layerdiff.graph.model import Model, Node
@@ -23,8 +21,6 @@ from layerdiff.judge.evaluate import CannotReplay
 from layerdiff.numerics.formats import Array, is_unquantized_float
 
 _ROUNDS_TO_INFINITY = 65520.0  # halfway past FP16's largest value
-_MOST_ROUNDS = 8  # of the search, each a run for every peak. Beyond that it only wanders among poor fits
-_CLEARLY_NEARER = 0.98  # of the distance; a peak that the others make moot changes it by less, and stays as it is
 
 
 @dataclass(frozen=True)
@@ -67,14 +63,6 @@ def _inherits(evidence: Evidence, node: Node, sample: int) -> bool:
     """An input that is too large overflows in the node that reads it."""
     operands = (name for name in node.reads if name not in evidence.session.inputs)
     return any(not _size(_value(evidence, name, sample)) < _ROUNDS_TO_INFINITY for name in operands)
-
-
-def _twins(peaks: Iterable[Peak]) -> list[list[Peak]]:
-    """Those that have one place in several blocks, by their names. A builder tends to treat them alike."""
-    places = defaultdict(list)
-    for peak in peaks:
-        places[re.sub(r"\d+", "", peak.node.name, count=1)].append(peak)
-    return [each for each in places.values() if len(each) > 1]
 
 
 class Overflows:
@@ -122,36 +110,3 @@ class Overflows:
         for store in (inputs, results):
             session.scratch.discard(store.folder)
         return effects
-
-    def nearest_to_plain(
-        self, alone: Mapping[Peak, Effect], besides: Sequence[Peak], outputs: Sequence[str]
-    ) -> tuple[list[Peak], Effect]:
-        """Of the peaks that were weighed `alone`, those whose overflows come nearest to the plain outputs.
-
-        An engine keeps some nodes in FP32 of its own accord. The peaks `besides` overflow in every trial.
-        """
-
-        def apart(effect: Effect) -> float:
-            return sum(effect[x].left if x in effect else self._evidence.outputs[x].rel_l2 for x in outputs)
-
-        def toggled(chosen: Sequence[Peak], changing: Sequence[Peak]) -> list[Peak]:
-            return [*(each for each in alone if (each in chosen) != (each in changing)), *besides]
-
-        def nearest_of(groups: list[list[Peak]], effects: Sequence[Effect]) -> tuple[list[Peak], Effect]:
-            return min(zip(groups, effects, strict=True), key=lambda pair: apart(pair[1]))
-
-        starts = [toggled(list(alone), left_out) for left_out in ((), *_twins(alone))]
-        (best, effect), least = nearest_of(starts, self.effects(starts)), min(map(largest, alone.values()))
-        for _ in range(_MOST_ROUNDS):
-            if apart(effect) < least / 2:  # so none of them can be wrong
-                break
-            groups = [toggled(best, [each]) for each in alone]
-            effects = self.effects(groups)
-            helping = [peak for peak, each in zip(alone, effects, strict=True) if apart(each) < apart(effect)]
-            groups.append(toggled(best, helping))
-            effects += self.effects(groups[-1:])
-            group, nearest = nearest_of(groups, effects)
-            if not apart(nearest) < _CLEARLY_NEARER * apart(effect):
-                break
-            best, effect = group, nearest
-        return best, effect

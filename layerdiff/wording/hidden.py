@@ -13,8 +13,10 @@ def _hidden(fault: HiddenFault) -> Words:
     message = joined(
         "This is the reference's fault." if fault.side is Role.REFERENCE else None,
         f"Every node is right while its tensors are returned{marked}, but the unmarked model is off by "
-        f'{figure(fault.plain_error)} at "{fault.tensor}", more than its arithmetic can cause. '
-        "A fusion or another optimization is at fault, and marking breaks it.",
+        f'{figure(fault.plain_error)} at "{fault.tensor}", more than its arithmetic can cause.',
+        "It may be a fusion that marking breaks, or an FP16 overflow that marking cures: see the note."
+        if fault.may_be_overflow
+        else "A fusion or another optimization is at fault, and marking breaks it.",
         f"It comes and goes: {_repeats(fault.repeats)}." if fault.repeats else None,
         f"It lies in {count(len(fault.nodes), 'node')}: {quoted(fault.nodes, 10)}." if fault.nodes else None,
     )

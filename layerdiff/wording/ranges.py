@@ -23,7 +23,7 @@ _KEEP_IN_FP32 = "Keep it in FP32: `layerdiff fix --precision fp16` finds the nod
 _UNSHOWN = {
     Plain.SOUND: "This engine kept that in FP32, but another build need not: pin it.",
     Plain.WRONG_OTHERWISE: "An overflow there does not give the unmarked outputs, but rule it out first: pin it.",
-    Plain.BROKEN: "Behind the NaN, it cannot be seen whether that overflows too.",
+    Plain.EXPLAINED: "The unmarked outputs do not show an overflow there, but they may once the others are fixed.",
 }
 _AGAINST_SATURATION = (
     'Quantize with reduce_range=True or unsigned weights, or set the session option "session.x64quantprecision" to "1".'

@@ -68,6 +68,14 @@ def test_an_overflow_is_tried_on_the_values_that_those_above_it_leave():
     assert findings(report) == [("overflow", ["a_pow"]), ("overflow", ["c_pow"])]
 
 
+def test_a_peak_that_an_earlier_overflow_takes_away_is_only_a_note():
+    b = Builder()
+    loud = b("Mul", b.spelled_norm(b.linear(b.input("x", [4, 16]), 16, 16), 16, "a"), 200.0)
+    model, feeds = b.model(b.spelled_norm(loud, 16, "b")), {"x": b.normal(4, 16, scale=900)}
+    report = judged(model, feeds, in_fp16(model, feeds), precision="fp16")
+    assert findings(report) == [("overflow", ["a_pow"])] and any('"b_pow"' in note for note in report.notes)
+
+
 def test_a_rough_fit_does_not_choose_among_them():
     model, feeds = two_norms()
     report = judged(model, feeds, 1.1 * in_fp16(model, feeds, ("a_",)), precision="fp16")
@@ -97,6 +105,7 @@ def test_another_fault_is_not_blamed_on_large_values():
     model, feeds = two_norms()
     report = judged(model, feeds, 1.5 * in_fp16(model, feeds, ("a_", "b_")), precision="fp16")
     assert findings(report) == [("optimization", [])] and any("rule it out" in note for note in report.notes)
+    assert "It may be a fusion" in report.findings[0].message
 
 
 def test_a_mask_is_no_overflow():

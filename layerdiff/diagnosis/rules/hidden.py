@@ -13,6 +13,7 @@ from layerdiff.diagnosis.honest import is_honest
 from layerdiff.diagnosis.ledger import Ledger, Row
 from layerdiff.diagnosis.rules.conclusions import Conclusions
 from layerdiff.diagnosis.rules.taken_over import closed_nodes, operand_errors, taken_over
+from layerdiff.diagnosis.rules.unmarked_overflow import NoSignOfOverflow, Plain
 from layerdiff.judge.judgement import Reason, Status, Why
 from layerdiff.numerics.stats import distance
 
@@ -55,6 +56,7 @@ class HiddenFault(FindingFact):
     has_passes: bool  # the runtime can switch its optimizations off
     repeats: Repeats | None = None  # only if the fault came and went
     workaround: Workaround | None = None
+    may_be_overflow: bool = False  # values pass FP16's range, though no overflow of theirs gave this error
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,15 @@ def find_hidden(evidence: Evidence, so_far: Conclusions) -> Conclusions:
             found += _below_taken_over(evidence, name, plain)
         else:
             found += _judge_output(evidence, name, plain, marked_is_clean=clean, first=not found.findings)
+    if any(isinstance(note, NoSignOfOverflow) and note.plain is Plain.WRONG_OTHERWISE for note in so_far.notes):
+        found = replace(found, findings=[_perhaps_an_overflow(each) for each in found.findings])
     if moved > _WORTH_A_NOTE and not so_far.explained_when_plain and not found.findings and not evidence.set_aside:
         found += Conclusions(notes=[MarkingMovedOutputs(moved)])
     return found
+
+
+def _perhaps_an_overflow(finding: FindingFact) -> FindingFact:
+    return replace(finding, may_be_overflow=True) if isinstance(finding, HiddenFault) else finding
 
 
 def _is_balanced(evidence: Evidence, ledger: Ledger, row: Row, *, marked_is_clean: bool, accounted: bool) -> bool:

@@ -3,7 +3,7 @@
 The marked run then holds the values that the plain one has no room for.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -11,6 +11,7 @@ from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.peak_search import PeakSearch
 from layerdiff.diagnosis.peaks import Overflows, Peak, peaks_in
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
 from layerdiff.diagnosis.rules.ranges import MOST_WEIGHED_LOSSES, NOTICEABLE
@@ -55,7 +56,7 @@ class Plain(Enum):
 
     SOUND = auto()
     WRONG_OTHERWISE = auto()
-    BROKEN = auto()  # by other overflows, whose NaN hides these
+    EXPLAINED = auto()  # by other overflows, which may hide these
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,9 @@ def _weigh(evidence: Evidence, peaks: Sequence[Peak], worse: Sequence[str]) -> C
         return _explain_broken(evidence, harmful, broken, worse)
     if not worse:
         return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.SOUND)])
-    chosen, effect = overflows.nearest_to_plain(harmful, peaks[len(weighed) :], worse)
+    errors = {name: tally.rel_l2 for name, tally in seen.items()}
+    fit = PeakSearch(overflows, harmful, peaks[len(weighed) :], errors).nearest()
+    chosen, effect = fit.peaks, fit.effect
     explained = [x for x in worse if x in effect and effect[x].left <= _MOST_LEFT * min(seen[x].rel_l2, 1.0)]
     left, error = max(((effect[x].left, seen[x].rel_l2) for x in explained), default=(0.0, 0.0))
     if len(harmful) > 1 and left > max(_MOST_LEFT_TO_CHOOSE * min(error, 1.0), NOTICEABLE):
@@ -136,9 +139,7 @@ def _explain_broken(
         return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.WRONG_OTHERWISE)])
     findings = [_finding(evidence, peak, None, len(culprits)) for peak in culprits]
     reached = [name for name in worse if any(name in harmful[peak] for peak in culprits)]
-    others = [peak for peak in harmful if peak not in culprits]
-    notes = [NoSignOfOverflow(others, Plain.BROKEN)] if others else []
-    return _with(findings, [] if all(is_allowed(evidence, each) for each in findings) else reached, notes)
+    return _with(findings, [] if all(is_allowed(evidence, each) for each in findings) else reached, harmful)
 
 
 def _explain_roughly(
@@ -149,14 +150,17 @@ def _explain_roughly(
     return _with([finding], [] if is_allowed(evidence, finding) else explained)
 
 
-def _with(findings: Sequence[FindingFact], explained: Sequence[str], notes: Sequence[Fact] = ()) -> Conclusions:
+def _with(findings: Sequence[FindingFact], explained: Sequence[str], peaks: Iterable[Peak] = ()) -> Conclusions:
+    """With a note on those of the `peaks` that no finding has."""
+    others = [peak for peak in peaks if all(peak.tensor != each.tensor for each in findings)]
+    notes = [NoSignOfOverflow(others, Plain.EXPLAINED)] if others else []
     return Conclusions(findings=findings, notes=notes, accounted=explained, explained_when_plain=explained, coarse=True)
 
 
 def _explain_by_values(
     evidence: Evidence, harmful: Mapping[Peak, Effect], chosen: Sequence[Peak], explained: Sequence[str]
 ) -> Conclusions:
-    culprits = [peak for peak in chosen if not harmful.get(peak, {}).keys().isdisjoint(explained)]
+    culprits = [peak for peak in chosen if not harmful[peak].keys().isdisjoint(explained)]
     if not culprits:
         return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.WRONG_OTHERWISE)])
     findings = [_finding(evidence, peak, harmful[peak], len(chosen)) for peak in culprits]
@@ -164,7 +168,7 @@ def _explain_by_values(
         effects = [Overflows(evidence, culprits, each).effects([culprits])[0] for each in evidence.session.samples]
         limit = evidence.session.options.max_error
         explained = [name for name in explained if all(name in each and each[name].left <= limit for each in effects)]
-    return _with(findings, explained)
+    return _with(findings, explained, harmful)
 
 
 def _finding(evidence: Evidence, peak: Peak, effect: Effect | None, among: int) -> UnmarkedOverflow:

@@ -142,7 +142,7 @@ class _Inspector(Checked):
         is_open, layers = any(-1 in shape for shape in shapes), []
         for node in engine._model.graph.node:
             kind = "N/A due to dynamic shapes" if is_open else _PROSE["float16" if engine._narrows(node) else "float32"]
-            edges = [[{"Name": names[0], "Format/Datatype": kind}] for names in (node.input, node.output)]
+            edges = [[{"Name": x, "Format/Datatype": kind} for x in names[:1]] for names in (node.input, node.output)]
             layer = {"Name": node.name, "LayerType": node.op_type, "Metadata": f"[ONNX Layer: {node.name}]"}
             layers.append({**layer, "Inputs": edges[0], "Outputs": edges[1]})
         return json.dumps({"Layers": layers})
