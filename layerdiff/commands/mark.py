@@ -122,7 +122,8 @@ def _conversions(model: Model, options: Options, target: Path, scratch: Scratch)
     found = {}
     for plan in (Plan(release, options, options.precision) for _, release in TARGETS):
         if not plan.lacks(model) and (precision := plan.conversion(model)) and precision not in found:
-            marked, plain = (target.with_name(f"{target.stem}.{part}{precision}.onnx") for part in ("", "plain."))
+            stem = f"{target.stem}.layerdiff-{precision}"  # which no model of the user's is called
+            marked, plain = target.with_name(f"{stem}.onnx"), target.with_name(f"{stem}-plain.onnx")
             found[precision] = Conversion(plan.converted(model, scratch.new("retyped")), marked, plain)
     return found
 

@@ -17,13 +17,21 @@ def computed_sizes(model: Model) -> list[str]:
 
 
 def shape_inputs(model: Model) -> list[str]:
-    """The inputs that TensorRT calls shape tensors. A profile holds their values, where it holds another's shape."""
+    """The inputs that TensorRT calls shape tensors. A profile holds their values, where it holds another's shape.
+
+    They are whole numbers of a fixed count, and become a size by way of scalars and vectors alone.
+    """
     short = [spec for spec in model.inputs if spec.shape is not None and len(spec.shape) <= 1]
-    names = [spec.name for spec in short if spec.dtype is not None and spec.dtype.kind == "i"]
+    fixed = [spec for spec in short if all(isinstance(size, int) for size in spec.shape or ())]
+    names = [spec.name for spec in fixed if spec.dtype is not None and spec.dtype.kind == "i"]
     if not names:
         return []
-    sizes = [name for node in model.nodes for name in _deciding(node) if name not in model.static]
-    read = {*sizes, *(name for node in model.behind(sizes, model.static.__contains__) for name in node.reads)}
+
+    def is_no_size(name: str) -> bool:
+        return name in model.static or len(model.specs[name].shape or ()) > 1
+
+    sizes = [name for node in model.nodes for name in _deciding(node) if name and not is_no_size(name)]
+    read = {*sizes, *(name for node in model.behind(sizes, is_no_size) for name in node.reads)}
     return [name for name in names if name in read]
 
 

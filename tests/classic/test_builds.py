@@ -1,6 +1,9 @@
 """Our own build, and the commands that we print for it, in each version's real bindings."""
 
 import contextlib
+import os
+import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +24,7 @@ from layerdiff.graph import files
 from layerdiff.graph.retype import retype
 from layerdiff.hosts.host import ThisHost
 from tests.classic.conftest import only
-from tests.support import saved, small
+from tests.support import changed, saved, small
 
 FEED = {"x": Builder(1).normal(3, 16)}
 SCALES = "TRT-8601-EntropyCalibration2\nx: 3d000000\n"
@@ -200,3 +203,23 @@ def test_a_dla_core_is_chosen_or_refused(classic):
             runtime.run(Request(files.load(small()[0]), inputs))
     [build] = classic.builds()
     assert (build["dla"], build["flags"]) == (1, ["DIRECT_IO", "FP16", "PREFER_PRECISION_CONSTRAINTS", "TF32"])
+
+
+@only("8.6")
+def test_the_description_and_its_files_cross_a_link(classic, cli):
+    files_of_the_command()
+    far = shlex.join(["env", f"PYTHONPATH={os.pathsep.join(classic.paths)}", sys.executable])
+    flags = ["inspect", saved(small()[0]), "--inputs", "in.npz", "--like-trtexec", COMMAND]
+    assert cli(*flags).code == cli(*flags, "--candidate-python", far).code == 0
+    here, there = classic.builds()
+    assert here == there and there["scales"] == SCALES
+
+
+@only("8.6")
+def test_a_saved_run_goes_on_to_a_reproducer_with_its_build(classic, cli):
+    like = "--like-trtexec=--fp16 --builderOptimizationLevel=1 --minShapes=x:1x16 --optShapes=x:3x16"
+    model = small()[0]
+    assert cli("run", saved(model), like, "--candidate-model", saved(changed(model, "act", "Softsign"), "b.onnx")).code
+    result = cli("bisect", "--repro", "repro")
+    assert result.findings == [("fault", ["act"])] and {each["level"] for each in classic.builds()} == {1}
+    assert "--trt --tf32 --fp16 --builder-optimization-level 1 " in result.report["reproducer"]["command"]

@@ -222,7 +222,17 @@ def test_each_trtexec_gets_only_flags_that_it_has(cli, name, flags, wanted):
     usual = ("--explicitBatch", "--workspace=1024", "--loadInputs")
     assert {key: [x for x in line if not x.startswith(usual)] for key, line in trtexec_lines(result).items()} == wanted
     assert ("cannot be given the optimization level" in result.text) == ("--workspace" in flags)
-    assert Path("m.plain.bf16.onnx").exists() == ("bf16" in flags)
+    assert Path("m.layerdiff-bf16-plain.onnx").exists() == ("bf16" in flags)
+
+
+def test_a_number_that_reaches_a_size_only_through_the_data_is_loaded_from_its_file(cli):
+    b = Builder()
+    voice = b("Gather", np.abs(b.normal(4, 8)), b.input("speaker", [1], np.int64))
+    length = b("Cast", b("ReduceSum", voice, keepdims=0), to=7)
+    np.savez("in.npz", speaker=[2])
+    model = saved(b.model(b("Range", np.int64(0), length, np.int64(1))))
+    lines = trtexec_lines(cli("mark", model, "--inputs", "in.npz", "-o", "m.onnx"))
+    assert lines["10"] == ["--loadInputs=speaker:m.inputs/0-speaker.bin"]
 
 
 def test_a_comma_in_a_name_is_matched_by_a_wildcard_or_reported(cli):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import glob
-import io
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -76,17 +76,23 @@ def _configuration(build: Build, profile: Any, calibration: Path | None, timings
         from polygraphy.backend.tensorrt_rtx import CreateConfigRTX
 
         return CreateConfigRTX(use_gpu=True, **common)
-    # With no samples it can only read its scales, and it gets a copy so that it cannot write the user's.
-    calibrator = loaders.Calibrator([], cache=io.BytesIO(calibration.read_bytes())) if calibration else None
     return loaders.CreateConfig(
         tf32=build.tf32,
         **{name: True for name in build.precisions if name != "int4"},
-        calibrator=calibrator,
+        calibrator=_calibrator(calibration) if calibration else None,
         precision_constraints=build.constraints,
         use_dla=build.dla_core is not None,
         allow_gpu_fallback=build.gpu_fallback,
         **common,
     )
+
+
+def _calibrator(cache: Path) -> Any:
+    """With no samples it can only read its scales. It gets a copy of them, since it may write that file."""
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    copy.write(cache.read_bytes())
+    copy.seek(0)
+    return loaders.Calibrator([], cache=copy)
 
 
 def _inputs(network: Any) -> list[Any]:

@@ -31,10 +31,6 @@ def inputs_of(engine: Any) -> list[str]:
     return _names(engine, trt.TensorIOMode.INPUT)
 
 
-def has_open_shapes(engine: Any) -> bool:
-    return any(_is_open(engine, name) for name in inputs_of(engine))
-
-
 def _is_open(engine: Any, name: str) -> bool:
     return -1 in tuple(engine.get_tensor_shape(name)) or engine.is_shape_inference_io(name)
 
@@ -76,8 +72,9 @@ class Runner:
     `scales` has the model's float inputs and outputs, which an engine may hold as INT8: each with its step, if known.
     """
 
-    def __init__(self, runner: Any, scales: Mapping[str, float | None]) -> None:
+    def __init__(self, runner: Any, scales: Mapping[str, float | None], *, is_ours: bool) -> None:
         self._runner, self._scales = runner, scales
+        self._is_ours = is_ours  # built for these samples, so its one profile is not the user's to fix
         self.engine, self.context = runner.engine, runner.context
         self._feeds: dict[str, Any] = {}  # TensorRT reads a shape tensor from where it lies, in each later run too
         self._outputs = _names(self.engine, trt.TensorIOMode.OUTPUT)
@@ -90,7 +87,7 @@ class Runner:
                 f'The engine takes "{name}", which the model does not. Give the model that it was built from.'
             )
         self._feeds = {name: self._in_own_type(name, sample[name]) for name in inputs_of(engine)}
-        if (profile := self._profile()) != self.context.active_optimization_profile:
+        if not self._is_ours and (profile := self._profile()) != self.context.active_optimization_profile:
             self._runner.set_profile(profile)
         for name, array in self._feeds.items():
             if engine.is_shape_inference_io(name):

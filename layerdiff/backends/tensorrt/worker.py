@@ -14,9 +14,11 @@ from layerdiff.backends.samples import run_announced
 from layerdiff.backends.tensorrt import builder
 from layerdiff.backends.tensorrt.bindings import features, trt
 from layerdiff.backends.tensorrt.plan_file import read_engine
-from layerdiff.backends.tensorrt.runner import Runner, has_open_shapes, layers_of, usual_sample
+from layerdiff.backends.tensorrt.runner import Runner, layers_of, usual_sample
 from layerdiff.data.feedback import Feedback
 from layerdiff.data.store import Store
+
+_NEEDS_A_CONTEXT = "due to dynamic shapes"
 
 
 def describe() -> dict[str, Any]:
@@ -61,7 +63,7 @@ def run(
     samples = Store.open(inputs)
     loaders.load_plugins(list(map(str, plugins)))
     with loaders.TrtRunner(builder.build_engine(samples, **building) if engine is None else _load(engine)) as active:
-        runner = Runner(active, scales or {})
+        runner = Runner(active, scales or {}, is_ours=engine is None)
         run_announced(runner.results, samples, target, feedback)
         return _facts(runner, describe, timed, profiled)
 
@@ -70,10 +72,10 @@ def examine(engine: Path, profiled: bool, plugins: Sequence[Path]) -> dict[str, 
     """An engine's description and, on zeros of its best shapes, its timing."""
     loaders.load_plugins(list(map(str, plugins)))
     loaded = _load(engine)
-    if not profiled and not has_open_shapes(loaded):  # a context takes seconds, and the engine's memory
-        return {"layers": layers_of(loaded), "latency": None, "times": None}
+    if not profiled and _NEEDS_A_CONTEXT not in (layers := layers_of(loaded)):  # which takes seconds, and memory
+        return {"layers": layers, "latency": None, "times": None}
     with loaders.TrtRunner(loaded) as active:
-        runner = Runner(active, {})
+        runner = Runner(active, {}, is_ours=False)
         if profiled:
             list(runner.results(usual_sample(loaded)))
         else:
