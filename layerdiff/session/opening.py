@@ -204,7 +204,8 @@ def _open_recording(choice: Any, role: Role, model: Model, options: Options, wor
     if host.is_far:
         raise InputError(f"{path} holds saved outputs, so nothing would run in --{role}-python. Leave that out.")
     workspace.progress(f"Reading {path.name}")
-    return SavedOutputs(path, model, workspace.scratch, role, options)
+    build = options.trtexec.build if options.trtexec else None
+    return SavedOutputs(path, model, workspace.scratch, role, options.precision, build)
 
 
 def _saved_plain(

@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 
 from layerdiff.backends import select
 from layerdiff.backends.tensorrt.layouts import LAYOUTS
+from layerdiff.backends.tensorrt.plan import Plan
 from layerdiff.backends.tensorrt.plan_file import read_engine
+from layerdiff.backends.tensorrt.release import EIGHT
 from layerdiff.core.options import Options
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.scratch import Scratch
 from layerdiff.graph import files
+from layerdiff.graph.retype import retype
 from layerdiff.hosts.host import ThisHost
 from tests.support import FIXTURES, behind_metadata, small
 
@@ -25,6 +28,13 @@ def test_a_tensor_comes_back_from_each_format(name, shape):
     packed = LAYOUTS[name].pack(array)
     assert np.count_nonzero(packed) == array.size and packed.size % LAYOUTS[name].vector == 0
     assert np.array_equal(LAYOUTS[name].unpack(np.append(packed, 7), shape), array)
+
+
+def test_precision_comes_before_the_command_and_before_the_models_types():
+    plans = [Plan(EIGHT, Options(like_trtexec="--noTF32 --fp16"), each) for each in (Precision.FP16, Precision.TF32)]
+    assert [plan.formats for plan in plans] == [{"fp16"}, {"tf32"}]
+    model = retype(files.load(small()[0]), Precision.BF16, Path("weights").absolute())
+    assert [Plan(EIGHT, Options(), each).lacks(model) for each in (None, Precision.FP32)] == ["bf16", None]
 
 
 def test_only_json_of_the_stated_length_is_metadata():

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from layerdiff.backends.base import Recording, Traits
+from layerdiff.core.build import Build
 from layerdiff.core.errors import InputError
-from layerdiff.core.options import Options
 from layerdiff.core.report import Side
 from layerdiff.core.text import count, quoted
 from layerdiff.core.vocabulary import COARSE_FLOATS, Precision, Role
@@ -24,11 +24,22 @@ def _is_tensorrt(runner: str) -> bool:
 
 
 class SavedOutputs(Recording):
-    """Read when it is opened. It holds at least one tensor of the model; `options` say what it ran in."""
+    """Read when it is opened. It holds at least one tensor of the model; `believed` is what the user says it ran in.
 
-    def __init__(self, path: Path, model: Model, scratch: Scratch, role: Role, options: Options) -> None:
-        self._path, self._believed, self._scratch = path, options.precision, scratch
-        self._commanded = options.trtexec.build.precisions if options.trtexec else None
+    `build` is how the user says that TensorRT built it.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        model: Model,
+        scratch: Scratch,
+        role: Role,
+        believed: Precision | None,
+        build: Build | None = None,
+    ) -> None:
+        self._path, self._believed, self._scratch = path, believed, scratch
+        self._build = build
 
         def is_meant(runner: str) -> bool:
             """In a file that holds both sides, TensorRT's is the candidate."""
@@ -48,8 +59,8 @@ class SavedOutputs(Recording):
         return chosen
 
     def describe(self) -> Traits:
-        by_tensorrt = _is_tensorrt(self._file.runner or "") or self._commanded is not None
-        named = {self._believed, *(self._commanded or ())}
+        by_tensorrt = _is_tensorrt(self._file.runner or "") or self._build is not None
+        named = {self._believed, *(self._build.precisions if self._build else ())}
         title = f"{self._path.name} ({'saved TensorRT outputs' if by_tensorrt else 'saved outputs'})"
         return Traits(
             Side("file", title, precision=self._believed),

@@ -41,7 +41,7 @@ class Plan:
         options, command = self.options, self.options.trtexec.build if self.options.trtexec else Build()
         return replace(
             command,
-            tf32=command.tf32 and self.precision is not Precision.FP32,
+            tf32=uses_tf32(options, self.precision),
             shapes={bound: shapes for bound, shapes in options.profile.items() if shapes},
             pools={**command.pools, WORKSPACE: options.workspace} if options.workspace else command.pools,
             plugins=list(options.plugins),
@@ -108,8 +108,8 @@ class Plan:
 
     def lacks(self, model: Model) -> Precision | None:
         """The precision that was asked for, if this version has no way to it."""
-        wants_bf16 = self._low is Precision.BF16 or Precision.BF16 in narrow_formats(model)
-        if wants_bf16 and not self.release.types_strongly:
+        keeps_bf16 = Precision.BF16 in narrow_formats(model) and self.conversion(model) is not Precision.FP32
+        if (self._low is Precision.BF16 or keeps_bf16) and not self.release.types_strongly:
             return Precision.BF16
         if self.precision is Precision.INT8 and not self.release.flags and not codes_in(model):
             return Precision.INT8
@@ -175,6 +175,13 @@ class Plan:
         """Before version 9, a `*` is a wildcard only by itself."""
         knows_wildcards = self.release.is_at_least(9)
         return {name: pin for name, pin in pins.items() if knows_wildcards or name == "*" or "*" not in name}
+
+
+def uses_tf32(options: Options, precision: Precision | None) -> bool:
+    """It is on by default. It is known before the version is, since the worker has to start with it."""
+    if precision in (Precision.FP32, Precision.TF32):
+        return precision is Precision.TF32
+    return options.trtexec is None or options.trtexec.build.tf32
 
 
 def pinned(build: Build, model: Model, nodes: Sequence[str]) -> Build:

@@ -26,7 +26,7 @@ from layerdiff.backends.tensorrt.engine import Engine
 from layerdiff.backends.tensorrt.library import RTX_TITLE, Library, installed
 from layerdiff.backends.tensorrt.markable import RETURNABLE
 from layerdiff.backends.tensorrt.marked_types import types_when_unmarked
-from layerdiff.backends.tensorrt.plan import Plan, with_profile
+from layerdiff.backends.tensorrt.plan import Plan, uses_tf32, with_profile
 from layerdiff.backends.tensorrt.release import TEN, Release
 from layerdiff.backends.tensorrt.unfused import under_onnx_names
 from layerdiff.core.answers import Component
@@ -54,9 +54,7 @@ class TensorRT(EngineBuilder, Loader, DefaultsToTF32):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        command = settings.options.trtexec
-        tf32 = settings.precision is not Precision.FP32 and (command is None or command.build.tf32)
-        self._library = Library(settings, tf32=tf32)
+        self._library = Library(settings, tf32=uses_tf32(settings.options, settings.precision))
         self._plain_layers: WeakKeyDictionary[Model, Sequence[EngineLayer]] = WeakKeyDictionary()
         self._spare_run: tuple[Request, Store] | None = None  # of a plain engine that was built for its layers
 
