@@ -22,7 +22,8 @@ _FLOATS = ("FLOAT", "HALF", "BF16")
 
 def parse(model: bytes, folder: Path, strongly_typed: bool) -> tuple[Any, Any, Any]:
     """A builder, its network and their parser."""
-    has_the_choice = features()["flags"] and features()["types_strongly"]
+    has = features()
+    has_the_choice = has["flags"] and has["types_strongly"]
     builder, network, parser = BaseNetworkFromOnnx(strongly_typed=bool(strongly_typed and has_the_choice))()
     # The path only tells the parser where external weights lie.
     loaders.util.check_onnx_parser_errors(parser, parser.parse(model, str(Path(folder, "model.onnx"))))

@@ -85,13 +85,14 @@ def find_unmarked_overflows(evidence: Evidence, so_far: Conclusions) -> Conclusi
 
 def _worse_unmarked(evidence: Evidence, plain: Store | None) -> list[str]:
     """The outputs in which the two runs differ by more than roundings do."""
+    if plain is None:
+        return []
     marked = evidence.candidate.seen.trace
-    names = [name for name in evidence.outputs if plain is not None and name in plain and name in evidence.totals]
+    names = [name for name in evidence.outputs if name in plain and name in evidence.totals]
     return [
         name
         for name in names
-        if plain is not None
-        and evidence.outputs[name].rel_l2 > max(NOTICEABLE, evidence.totals[name].rel_l2 / _MOST_LEFT)
+        if evidence.outputs[name].rel_l2 > max(NOTICEABLE, evidence.totals[name].rel_l2 / _MOST_LEFT)
         and evidence.compare(name, plain, marked).rel_l2 > NOTICEABLE
     ]
 
