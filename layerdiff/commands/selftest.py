@@ -68,7 +68,7 @@ def _subject(options: Options, scratch: Scratch) -> tuple[Options, str, list[Pre
 def _try(specimen: Specimen, options: Options, folder: Path) -> Trial:
     """A precision that the runtime refuses says nothing of our verdicts. `folder` gets all that repeats the trial."""
     folder.mkdir()
-    np.savez(folder / "inputs.npz", allow_pickle=False, **specimen.inputs)
+    np.savez(folder / "inputs.npz", **specimen.inputs)
     onnx.save(specimen.model, folder / "model.onnx")
     if specimen.candidate_model:
         onnx.save(specimen.candidate_model, folder / "candidate-model.onnx")

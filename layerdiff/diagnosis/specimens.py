@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 import numpy as np
 import onnx
@@ -64,7 +65,7 @@ class Specimen:
     kind: Kind
     precision: Precision
     model: onnx.ModelProto
-    inputs: Mapping[str, Array]
+    inputs: Mapping[str, Any]
     candidate_model: onnx.ModelProto | None = None
 
     def is_answered_by(self, report: Report) -> bool:

@@ -108,9 +108,14 @@ def _some_overflow(finding: SomeOverflow) -> Words:
 
 @say.register
 def _may_overflow(fact: MayOverflowUnmarked) -> str:
-    harm = f"cost the outputs {figure(fact.cost)}" if math.isfinite(fact.cost) else "put NaN or Inf into the outputs"
+    if fact.cost is None:
+        harm = "at a cost that could not be measured"
+    elif math.isfinite(fact.cost):
+        harm = f"which would cost the outputs {figure(fact.cost)}"
+    else:
+        harm = "which would put NaN or Inf into the outputs"
     return (
-        f"{_reach(fact.peaks)}. Marking can move a node to FP32, so the unmarked model may overflow there, which would "
+        f"{_reach(fact.peaks)}. Marking can move a node to FP32, so the unmarked model may overflow there, "
         f"{harm}. Give its outputs as --candidate-plain."
     )
 

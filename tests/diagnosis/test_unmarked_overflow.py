@@ -1,5 +1,7 @@
 """Saved outputs of a weakly typed FP16 engine: the marked run is FP32, and only the plain one overflows."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -7,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from benchmarks.diagnosis import every_tensor
 from benchmarks.graphs import Builder
 from layerdiff import compare
+from layerdiff.diagnosis.rules.ranges import MOST_WEIGHED_LOSSES
 from tests.support import findings
 
 
@@ -120,3 +123,37 @@ def test_an_allowed_overflow_hides_neither_the_next_nor_a_fault():
     assert judged(model, feeds, plain, **options).exit_code == 0
     assert judged(model, feeds, 1.03 * plain, **options).exit_code != 0
     assert findings(judged(model, feeds, in_fp16(model, feeds), **options)) == [("overflow", ["a_pow"])]
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(300, "inconclusive"), (30, "match")])
+def test_many_harmless_peaks_do_not_hide_a_later_one(scale, verdict):
+    b = Builder()
+    x = b.input("x", [4, 16])
+    signs = [b("Tanh", b("Mul", x, 5000.0 + each)) for each in range(MOST_WEIGHED_LOSSES)]
+    model = b.model(b("Sum", *signs, b("Mul", b.spelled_norm(x, 16, "a"), 30.0)))
+    report = judged(model, {"x": b.normal(4, 16, scale=scale)}, precision="fp16")
+    assert report.verdict == verdict and ('"a_pow"' in report.summary) == (scale == 300)
+
+
+@pytest.mark.parametrize(("large", "is_open"), [(20, True), (1, False)])
+def test_a_small_cost_in_one_sample_does_not_hide_a_large_one_in_the_next(large, is_open):
+    b = Builder()
+    model = b.model(b.spelled_norm(b.input("x", [4, 16]), 16, "a"))
+    samples = [{"x": np.tile(np.float32([1, -1]), (4, 8))} for _ in range(2)]
+    samples[0]["x"][:1] *= 300
+    samples[1]["x"] *= 15 * large
+    Path("marked").mkdir()
+    for number, feeds in enumerate(samples):
+        np.savez(f"marked/{number}.npz", **every_tensor(model, feeds))
+    report = compare(model, samples, candidate="marked", precision="fp16", max_error=0.8)
+    assert (report.verdict == "inconclusive") == is_open and '"a_pow"' in " ".join([report.summary, *report.notes])
+
+
+@pytest.mark.parametrize(("scale", "is_named"), [(300, True), (30, False)])
+def test_a_peak_that_cannot_be_weighed_is_not_called_harmless(scale, is_named):
+    model, feeds = two_norms(scale)
+    np.savez("marked.npz", **every_tensor(model, feeds))
+    model.graph.node[-1].domain, model.graph.node[-1].op_type = "vendor", "Plugin"
+    model.opset_import.add(domain="vendor", version=1)
+    report = compare(model, feeds, candidate="marked.npz", reference="marked.npz", precision="fp16")
+    assert (report.verdict == "inconclusive") == ('"a_pow"' in report.summary) == is_named

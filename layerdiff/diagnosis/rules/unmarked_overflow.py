@@ -48,7 +48,7 @@ class MayOverflowUnmarked(Fact):
     """No plain outputs were given. In FP16, these tensors would cost the outputs this much."""
 
     peaks: Sequence[Peak]
-    cost: float
+    cost: float | None  # None if the model below them cannot be run
 
 
 class Plain(Enum):
@@ -76,11 +76,14 @@ def find_unmarked_overflows(evidence: Evidence, so_far: Conclusions) -> Conclusi
     worse = _worse_unmarked(evidence, plain)
     if not is_fp16 and not (worse and declared in (None, Precision.INT8)):
         return Conclusions()
+    noted = None
     for sample in _samples(evidence, worse):
         peaks = [each for each in peaks_in(evidence, sample) if each.tensor not in so_far.accounted]
-        if peaks and (found := _weigh(evidence, peaks, worse)):
+        found = _weigh(evidence, peaks, worse) if peaks else None
+        if found and (found.doubts or plain is not None):
             return found
-    return Conclusions()
+        noted = noted or found  # a later sample may cost more
+    return noted or Conclusions()
 
 
 def _worse_unmarked(evidence: Evidence, plain: Store | None) -> list[str]:
@@ -107,28 +110,34 @@ def _samples(evidence: Evidence, worse: Sequence[str]) -> list[int]:
 
 def _weigh(evidence: Evidence, peaks: Sequence[Peak], worse: Sequence[str]) -> Conclusions | None:
     """None if they cost the outputs nothing."""
-    overflows, weighed = Overflows(evidence, peaks, peaks[0].sample), peaks[:MOST_WEIGHED_LOSSES]
-    effects = zip(weighed, overflows.effects([[each] for each in weighed]), strict=True)
-    harmful = {peak: effect for peak, effect in effects if cost_of(effect) > NOTICEABLE}
+    overflows, has_plain = Overflows(evidence, peaks, peaks[0].sample), evidence.candidate.seen.plain is not None
+    weighed, rest = peaks[:MOST_WEIGHED_LOSSES], peaks[MOST_WEIGHED_LOSSES:]
+    effects = overflows.effects([[each] for each in weighed])
+    if not any(effects):  # the trials did not run; plain outputs are judged without them
+        matter = [peak for peak in peaks if not evidence.model.reach([peak.tensor]).isdisjoint(evidence.outputs)]
+        return Conclusions(doubts=[MayOverflowUnmarked(matter, None)]) if matter and not has_plain else None
+    cost, limit = max(map(cost_of, effects)), NOTICEABLE if has_plain else evidence.session.options.max_error
+    if rest and cost <= limit < cost_of(overflows.effects([rest])[0]):
+        return _weigh(evidence, rest, worse)
+    harmful = {peak: effect for peak, effect in zip(weighed, effects, strict=True) if cost_of(effect) > NOTICEABLE}
     if not harmful:
         return None
-    if evidence.candidate.seen.plain is None:
-        cost = max(map(cost_of, harmful.values()))
+    if not has_plain:
         doubt = MayOverflowUnmarked(list(harmful), cost)
-        return Conclusions(doubts=[doubt]) if cost > evidence.session.options.max_error else Conclusions(notes=[doubt])
+        return Conclusions(doubts=[doubt]) if cost > limit else Conclusions(notes=[doubt])
     seen = {name: Tally().add(*evidence.shipped(name, peaks[0].sample)) for name in worse}
     if broken := [name for name, tally in seen.items() if tally.new_nan or tally.new_inf]:
         return _explain_broken(evidence, harmful, broken, worse)
     if not worse:
         return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.SOUND)])
     errors = {name: tally.rel_l2 for name, tally in seen.items()}
-    fit = PeakSearch(overflows, harmful, peaks[len(weighed) :], errors).nearest()
+    fit = PeakSearch(overflows, harmful, rest, errors).nearest()
     chosen, effect = fit.peaks, fit.effect
     explained = [x for x in worse if x in effect and effect[x].left <= _MOST_LEFT * min(seen[x].rel_l2, 1.0)]
     left, error = max(((effect[x].left, seen[x].rel_l2) for x in explained), default=(0.0, 0.0))
     if len(harmful) > 1 and left > max(_MOST_LEFT_TO_CHOOSE * min(error, 1.0), NOTICEABLE):
         return _explain_roughly(evidence, list(harmful), explained, left, error)
-    return _explain_by_values(evidence, harmful, chosen, explained)
+    return _explain_by_values(evidence, harmful, chosen, explained, len(chosen) + len(rest))
 
 
 def _explain_broken(
@@ -159,12 +168,12 @@ def _with(findings: Sequence[FindingFact], explained: Sequence[str], peaks: Iter
 
 
 def _explain_by_values(
-    evidence: Evidence, harmful: Mapping[Peak, Effect], chosen: Sequence[Peak], explained: Sequence[str]
+    evidence: Evidence, harmful: Mapping[Peak, Effect], chosen: Sequence[Peak], explained: Sequence[str], among: int
 ) -> Conclusions:
     culprits = [peak for peak in chosen if not harmful[peak].keys().isdisjoint(explained)]
     if not culprits:
         return Conclusions(notes=[NoSignOfOverflow(list(harmful), Plain.WRONG_OTHERWISE)])
-    findings = [_finding(evidence, peak, harmful[peak], len(chosen)) for peak in culprits]
+    findings = [_finding(evidence, peak, harmful[peak], among) for peak in culprits]
     if all(is_allowed(evidence, each) for each in findings):  # that accepts their own error and no more, in any sample
         effects = [Overflows(evidence, culprits, each).effects([culprits])[0] for each in evidence.session.samples]
         limit = evidence.session.options.max_error
