@@ -37,6 +37,8 @@ def commands_for(device: DeviceFiles) -> tuple[dict[str, list[str]], list[str]]:
         if each.lines not in commands.values():
             commands[_HEADINGS[tool, release]] = each.lines
             notes += [f"The {tool.value} of {release} cannot be given {listing(each.lacking)}."] if each.lacking else []
+        elif (tool, release) == (Tool.TRTEXEC, EIGHT):
+            notes.append(f"With {release}, use the first two trtexec commands.")
     commands["Then here, with marked.json and plain.json"] = device.comparison("inputs.json")
     if len(device.samples) > 1:
         commands["or after trtexec, which runs the first sample only"] = device.comparison("first.json")

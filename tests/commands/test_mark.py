@@ -242,6 +242,17 @@ def test_a_comma_in_a_name_is_matched_by_a_wildcard_or_reported(cli):
     assert 'cannot be given "a,b" in --loadInputs' in result.text
 
 
+@pytest.mark.parametrize("pin", ["a*", "*"])
+def test_a_pin_that_an_old_version_would_pass_over_is_named(cli, pin):
+    model, _ = small(["a1", "a2", "b"])
+    like = f"--like-trtexec=--fp16 --precisionConstraints=obey --layerPrecisions={pin}:fp32"
+    result = cli("mark", saved(model), like, "-o", "m.onnx")
+    notes, lines = " ".join(result.report["notes"]), trtexec_lines(result)
+    assert f"--layerPrecisions={pin}:fp32" in lines["10"] and ("8.6" in lines) == (pin != "*")
+    assert ('8.6 cannot be given the wildcard in "a*"' in notes) == (pin != "*")
+    assert ("8.6, use the first two trtexec commands" in notes) == (pin == "*")
+
+
 def selecting():
     b = Builder()
     x = b("Sigmoid", b.input("x", [2, 8]), name="s")

@@ -79,7 +79,9 @@ class DeviceFiles:
         write = self._trtexec if tool is Tool.TRTEXEC else self._polygraphy
         first = write(paths[0].name, model, marked, _MARKED, release)
         second = write(paths[1].name, model, plain, _PLAIN, release)
-        return Lines([*first.lines, *second.lines], second.lacking)
+        understood = plan.understood(plan.pins)
+        patterns = [f'the wildcard in "{pin}"' for pin in plan.pins if pin not in understood]
+        return Lines([*first.lines, *second.lines], [*second.lacking, *patterns])
 
     def _trtexec(self, path: str, model: Model, build: Build, results: str, release: Release) -> Lines:
         """It takes a shape tensor's values from --shapes. Without them it uses ones, whatever file it is given."""
