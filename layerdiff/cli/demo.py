@@ -20,9 +20,12 @@ def command(**values: Any) -> int:
     from layerdiff.cli.comparison import compare
     from layerdiff.views.screen import Screen
 
-    Screen().paragraph(_STORY)
-    Screen().line()
+    screen = Screen()
+    screen.paragraph(_STORY)
+    screen.line()
     files = {"inputs": "inputs.json", "candidate": "trt.json", "candidate_plain": "trt-plain.json"}
     return compare(
-        str(RECORDING / "model.onnx"), values | {name: str(RECORDING / file) for name, file in files.items()}
+        str(RECORDING / "model.onnx"),
+        values | {name: str(RECORDING / file) for name, file in files.items()},
+        screen=screen,
     )

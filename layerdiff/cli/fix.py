@@ -6,8 +6,9 @@ from layerdiff.cli import shared
 
 
 @click.command("fix")
-@click.argument("model")
-@click.option("-o", "--output", metavar="FILE", required=True, help="Where the repaired model goes.")
+@click.argument("model", required=False)
+@shared.saved_run
+@click.option("-o", "--output", metavar="FILE", help="Where the repaired model goes. Default: a new name here.")
 @click.option(
     "--precision",
     type=click.Choice(("fp16", "bf16", "int8", "int4"), case_sensitive=False),
@@ -26,10 +27,15 @@ from layerdiff.cli import shared
 @shared.memory
 @shared.max_builds
 @shared.reporting
-def command(model: str, output: str, inputs: str | None, json: str | None, everything: bool, **values: Any) -> int:
-    """Write a low-precision model that meets the target."""
+def command(
+    model: str | None, run: str | None, output: str | None, json: str | None, everything: bool, **values: Any
+) -> int:
+    """Write a low-precision model that meets the target. Without MODEL, that of the last run."""
+    if model and run:
+        raise click.UsageError("Give MODEL or --run, not both.")
     from layerdiff.cli.answering import answering
     from layerdiff.commands.fix import fix
+    from layerdiff.commands.fix_last import from_saved_run, unused_name
     from layerdiff.core.options import Options
     from layerdiff.core.vocabulary import Precision
     from layerdiff.data.files import check_target
@@ -37,7 +43,13 @@ def command(model: str, output: str, inputs: str | None, json: str | None, every
     from layerdiff.views import fix as view
 
     precision = Precision(values.pop("precision"))
-    options = Options(**shared.given(values))
+    given = shared.given(values)
+    if model is None:
+        given = from_saved_run(run, precision, given, accepted={"model", *values})
+        model = given.pop("model")
+    inputs = given.pop("inputs", None)
+    options = Options(**given)
+    output = output or unused_name(model, precision)
     read = [model, *files_of(inputs), *options.files]
     target = check_target(output, read, "-o")
     return answering(

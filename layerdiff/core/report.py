@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from layerdiff.core.serial import encode
-from layerdiff.core.vocabulary import Cause, Check, Precision, QuantizerKind, Role, Verdict, Witness
+from layerdiff.core.vocabulary import Cause, Check, Harmless, Precision, QuantizerKind, Role, Verdict, Witness
 
 SCHEMA = 1
+_NO_ROUNDING = 0.1  # own error; BF16 stays below a tenth of this
 _EXIT_CODES = {
     Verdict.MATCH: 0,
     Verdict.ROUNDING: 0,
@@ -90,7 +91,10 @@ class Difference:
 
 @dataclass
 class Layer(Difference):
-    """An observed tensor of the marked run. Its own error is its node's; the rest came in with the operands."""
+    """An observed tensor of the marked run. Its own error is its node's; the rest came in with the operands.
+
+    `cost` is how far its node moves the outputs. It is `cost_estimated` if the node was weighed with its neighbours.
+    """
 
     node: str
     op: str
@@ -104,6 +108,16 @@ class Layer(Difference):
     source: str | None = None
     tried: list[Attempt] = field(default_factory=list)
     handed_to: str | None = None  # the provider that ran it, if not the one that was named
+    cost: float | None = None
+    cost_estimated: bool = False
+    harmless: Harmless | None = None
+    peak: float | None = None  # the size of its largest value; if it overflowed, that of the right one
+    format_limit: float | None = None  # the largest value that its format holds
+
+    @property
+    def errs_grossly(self) -> bool:
+        """Whether its own error is far more than any rounding, as an overflow's is."""
+        return not (self.own_error or 0) <= _NO_ROUNDING
 
 
 @dataclass
@@ -239,6 +253,8 @@ class Finding:
     evidence: list[Witness] = field(default_factory=list)
     as_if: str | None = None
     inner: Inner | None = None
+    cost: float | None = None  # what it does to the outputs by itself
+    commands: list[str] = field(default_factory=list)  # the parts of `advice` that can be pasted
 
 
 @dataclass
@@ -344,3 +360,5 @@ class Report(Answer):
     inside: list[Layer] = field(default_factory=list)
     reproducer: Reproducer | None = None
     layers: list[Layer] = field(default_factory=list)
+    candidate_model: str | None = None
+    unobserved_activations: list[str] | None = None  # without constants and shapes; None in runs of release 0.1

@@ -66,6 +66,11 @@ def figure(value: float | None) -> str:
     return f"{value:.1e}" if math.isfinite(value) else str(value)
 
 
+def relative(error: float | None) -> str:
+    """Follows "off by". A relative error that is no number needs no label."""
+    return f"a relative {figure(error)}" if error and math.isfinite(error) else figure(error)
+
+
 def apart(one: float, other: float) -> tuple[str, str]:
     """Two numbers with six digits, or as many more as it takes for two of their digits to differ."""
     digits = 6
@@ -100,13 +105,26 @@ def command(*words: object, environment: Mapping[str, str] | None = None, window
     """A shell command in which every word stays one word. By default it is for this machine's shell."""
     settings = [f"{name}={value}" for name, value in (environment or {}).items()]
     if not (sys.platform == "win32" if windows is None else windows):
-        return shlex.join([*settings, *map(str, words)])
+        return " ".join(_for_posix(str(word)) for word in (*settings, *words))
     return " && ".join([*(f'set "{each}"' for each in settings), " ".join(_for_cmd(str(word)) for word in words)])
 
 
 def change_folder(path: str) -> str:
     """On Windows, `cd` stays on its drive unless it is told otherwise."""
     return command("cd", "/d", path) if sys.platform == "win32" else command("cd", path)
+
+
+def _for_posix(word: str) -> str:
+    """A control character cannot be shown, and so not be pasted. The shell makes it from its bytes instead."""
+    if printable(word) == word:
+        return shlex.quote(word)
+    spelled = (
+        letter
+        if printable(letter) == letter and letter not in "'\\"
+        else "".join(f"\\{byte:03o}" for byte in letter.encode(errors="surrogatepass"))
+        for letter in word
+    )
+    return f"$'{''.join(spelled)}'"
 
 
 def _for_cmd(word: str) -> str:

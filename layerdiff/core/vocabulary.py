@@ -68,6 +68,16 @@ class Witness(Word):
     EFFECT = "effect"  # the outputs, which its error should have changed
 
 
+class Harmless(Word):
+    """Why a tensor's error, which looks large, does not matter."""
+
+    MASK = "mask"  # its values lie past the format's range on purpose, and none of that reaches an output
+    NEAR_ZERO = "near-zero"  # its values are far smaller than its operands', so their rounding is large beside them
+    FADES = "fades"  # the outputs below it are within their limit all the same
+    ARTIFACT = "artifact"  # it is wrong only as it is returned
+    UNUSED = "unused"  # no output that counts depends on it
+
+
 class Precision(Word):
     """A number format that a side computes in, or is asked to."""
 

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from layerdiff.backends.capabilities import PrebuiltEngine
 from layerdiff.core.report import Layer, Pairing, Place
 from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
 from layerdiff.data.capture import Paired
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.graph.operators import Trait
-from layerdiff.graph.origin import module_of, source_of
-from layerdiff.judge.judgement import Status
-from layerdiff.numerics.formats import is_unquantized_float
+from layerdiff.graph.origin import module_of, modules_of_weights, source_of
+from layerdiff.judge.judgement import Event, Status
+from layerdiff.numerics.formats import coarsest, is_unquantized_float, widen
+from layerdiff.numerics.stats import Tally
 from layerdiff.numerics.tolerance import suggest
 from layerdiff.session.placement import handed_to
 
@@ -20,10 +23,11 @@ _DROWNS = 10  # an own error this many times the incoming one leaves a hundredth
 
 def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
     side, paired, rows = evidence.candidate, evidence.reference.seen.paired, []
+    of_weights, totals = modules_of_weights(side.model), _comparable_totals(evidence)
     for name in side.having():
-        node, judgement, tally = side.node(name), side.judgements[name], evidence.totals.get(name)
+        node, judgement, tally = side.node(name), side.judgements[name], totals.get(name)
         row = Layer(node.name, node.op, name, **(tally.figures() if tally else {}))
-        row.module, row.source = module_of(node), source_of(node)
+        row.module, row.source = module_of(node) or of_weights.get(name), source_of(node)
         if paired and (step := paired.capture.steps.get(paired.keys.get(name, ""))):
             row.module, row.source = step.module or row.module, step.source or row.source
         row.own_error, row.steps, row.tried = judgement.own_error, judgement.steps, list(judgement.attempts)
@@ -32,10 +36,32 @@ def layers(evidence: Evidence, *, suggesting: bool) -> list[Layer]:
             row.arithmetic, row.arithmetic_detail = _arithmetic(side, name), judgement.detail
         if tally and row.own_error is not None:
             row.inherited_error = _inherited(tally.rel_l2, row.own_error, evidence.incoming(name))
+        row.peak = _peak(side, name, tally)
+        row.format_limit = _format_limit(side, name, row)
         if tally and suggesting:
             row.suggested = suggest(tally, evidence.format)
         rows.append(row)
     return rows
+
+
+def _comparable_totals(evidence: Evidence) -> dict[str, Tally]:
+    """A quantizer can take the place of a Relu or a Clip, and the tensor before it then has that node's name.
+
+    Only once it is dequantized does it mean what the reference's does.
+    """
+    side, totals = evidence.candidate, dict(evidence.totals)
+    for name in evidence.totals if evidence.session.quantized else ():
+        ours, theirs = side.model.producer.get(name), evidence.model.producer.get(name)
+        quantizer = side.model.only_reader(name, "QuantizeLinear")
+        if not (quantizer and ours and theirs) or theirs.op not in ("Relu", "Clip") or ours.op == theirs.op:
+            continue
+        del totals[name]
+        for restored in (node.outputs[0] for node in side.model.consumers.get(quantizer.outputs[0], ())):
+            if restored in side.judgements and side.node(restored).op == "DequantizeLinear":
+                totals[restored] = tally = Tally(*evidence.session.options.tolerance)
+                for sample in evidence.session.samples:
+                    tally.add(side.observed(restored, sample), evidence.reference.seen.trace.get(name, sample), sample)
+    return totals
 
 
 def _inherited(total: float, own: float, incoming: float) -> float:
@@ -58,6 +84,24 @@ def _arithmetic(side: SideEvidence, name: str) -> Precision | None:
         return None  # an integer kernel gives the same numbers
     permitted = side.assumed.formats_of(side.stretches[name]) if judgement.stored else frozenset()
     return judgement.arithmetic or next((each for each in judgement.stored if each in permitted), None)
+
+
+def _peak(side: SideEvidence, name: str, tally: Tally | None) -> float | None:
+    """The reference's. Where the candidate overflowed, what its operands should have given."""
+    judgement = side.judgements[name]
+    if judgement.event is Event.OVERFLOW:
+        sizes = np.abs(widen(side.replay(name, judgement.sample).exact(name)))
+        return float(sizes[np.isfinite(sizes)].max(initial=0))
+    return tally.magnitude if tally and not tally.exact and tally.low <= tally.high else None
+
+
+def _format_limit(side: SideEvidence, name: str, row: Layer) -> float | None:
+    """A node that only moves values, or that is wrong, shows no arithmetic. Then its result's storage tells."""
+    if row.peak is None:
+        return None
+    judgement = side.judgements[name]
+    stored = [each for each in judgement.stored if each in side.assumed.formats_of(side.stretches[name])]
+    return coarsest([judgement.arithmetic] if judgement.event else [row.arithmetic, *stored]).largest
 
 
 def first_divergence(rows: Sequence[Layer]) -> Place | None:

@@ -63,6 +63,30 @@ class Injectable:
             yield site.shift, shift
 
 
+class Replaceable:
+    """In `model`, each chosen tensor can give way to a value from outside, whatever it would have held itself."""
+
+    def __init__(self, model: Model, dtypes: Mapping[str, np.dtype[Any]]) -> None:
+        surgery, self._dtypes = Surgery(model), dtypes
+        self._inputs: dict[str, tuple[str, str]] = {}
+        for name, dtype in dtypes.items():
+            before, after = surgery.cut_open(name)
+            switch = surgery.add_input(declare_tensor(surgery.fresh(f"{name}.switch"), np.dtype(bool), []))
+            value = surgery.add_input(declare_tensor(surgery.fresh(f"{name}.value"), dtype, None))
+            surgery.add("Where", [switch, value, before], after)
+            self._inputs[name] = switch.name, value.name
+        self.model = surgery.finish()
+
+    def feeds(self, sample: Mapping[str, Any], values: Mapping[str, Array]) -> Iterator[tuple[str, Any]]:
+        """The inputs for one run: a sample of the original model's, with these tensors replaced and no others."""
+        yield from sample.items()
+        for name, (switch, value) in self._inputs.items():
+            yield switch, np.array(name in values)
+            with np.errstate(all="ignore"):
+                given = np.asarray(values.get(name, 0), self._dtypes[name])
+            yield value, given
+
+
 def with_limits(model: Model, tensors: Iterable[str]) -> tuple[Model, dict[str, str]]:
     """Each of these FP32 tensors becomes infinite where it passes a limit. Returns the input for each limit too."""
     surgery, limits = Surgery(model), {}

@@ -2,7 +2,7 @@
 
 import re
 
-from layerdiff.graph.model import Node
+from layerdiff.graph.model import Model, Node
 
 
 def module_of(node: Node) -> str | None:
@@ -16,6 +16,16 @@ def module_of(node: Node) -> str | None:
             parts.pop()
         parts.append(part)
     return ".".join(parts) or None
+
+
+def modules_of_weights(model: Model) -> dict[str, str]:
+    """What is computed from weights alone, as by a quantizer's nodes, belongs to the module that reads it."""
+    found: dict[str, str] = {}
+    for node in reversed(model.nodes):
+        weights = [name for name in node.reads if name in model.static and name in model.producer]
+        if weights and (module := module_of(node) or next(filter(None, map(found.get, node.writes)), None)):
+            found |= dict.fromkeys(weights, module)
+    return found
 
 
 def pattern_of(module: str) -> str:

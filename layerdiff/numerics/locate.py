@@ -98,9 +98,19 @@ def decades(error: Array, most: int = 8) -> dict[str, int]:
 
 def heatmap(error: Array, size: int = 32) -> list[list[float]]:
     """The largest error, to two digits, in each cell of a grid over the last two axes, at most `size` a side."""
-    grid = np.atleast_2d(np.squeeze(_sizes(error)))
-    grid = grid.reshape(-1, *grid.shape[-2:]).max(axis=0)
+    return [[float(f"{cell:.1e}") for cell in row] for row in _gathered(_sizes(error), np.maximum, size)]
+
+
+def typical_map(error: Array, size: int = 32) -> Array:
+    """The same grid, with the root mean square of each cell."""
+    counts = _gathered(np.broadcast_to(1.0, error.shape), np.add, size)
+    return np.sqrt(_gathered(np.square(_sizes(error)), np.add, size) / counts)
+
+
+def _gathered(values: Array, how: np.ufunc, size: int) -> Array:
+    grid = np.atleast_2d(np.squeeze(values))
+    grid = how.reduce(grid.reshape(-1, *grid.shape[-2:]), axis=0)
     for axis in (0, 1):
         starts = np.unique(np.linspace(0, grid.shape[axis], size, endpoint=False).astype(int))
-        grid = np.maximum.reduceat(grid, starts, axis=axis)
-    return [[float(f"{cell:.1e}") for cell in row] for row in grid]
+        grid = how.reduceat(grid, starts, axis=axis)
+    return grid

@@ -10,7 +10,7 @@ import onnx
 from layerdiff.core.answers import Detail, Operand
 from layerdiff.core.report import Element
 from layerdiff.core.text import count, dims
-from layerdiff.core.vocabulary import Role
+from layerdiff.core.vocabulary import Cause, Role
 from layerdiff.data.store import as_array
 from layerdiff.graph.operators import Trait
 from layerdiff.graph.origin import module_of, source_of
@@ -54,6 +54,14 @@ class Values:
             found.why_not = words.not_replayed(error.reason)
         return found
 
+    @classmethod
+    def as_shipped(cls, run: Run, output: str, sample: int) -> "Values":
+        """An output of the unmarked run, against the reference's."""
+        ours, theirs = (run.sides[role].shipped for role in (Role.CANDIDATE, Role.REFERENCE))
+        return (
+            cls(ours.get(output, sample), theirs.get(output, sample)) if output in ours and output in theirs else cls()
+        )
+
     @property
     def error(self) -> Array | None:
         if self.actual is None or self.expected is None or self.actual.shape != self.expected.shape:
@@ -72,6 +80,10 @@ def examine(run: Run, tensor: str, sample: int | None = None) -> Detail:
     detail = Detail(command="show", model=report.model, node=node.name, op=node.op, tensor=tensor, sample=sample)
     detail.verdict, detail.summary, detail.findings, detail.layer = report.verdict, report.summary, findings, row
     detail.notes = [*run.notes, *filter(None, [values.why_not])]
+    if any(
+        each.cause is Cause.OPTIMIZATION and (each.tensor == tensor or each in findings) for each in report.findings
+    ):
+        detail.notes.append(words.SOUND_WHEN_MARKED)
     detail.module, detail.source = (row.module, row.source) if row else (module_of(node), source_of(node))
     detail.attributes = {name: _spelled(value) for name, value in node.attributes.items()}
     detail.inputs, detail.outputs = (

@@ -1,8 +1,10 @@
 """A finished comparison with its tensors, fresh or from disk. Looking at it needs none of its runtimes."""
 
 import contextlib
+import fnmatch
+import glob
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +16,7 @@ from layerdiff.backends.capabilities import Oracle
 from layerdiff.core.errors import InputError
 from layerdiff.core.options import Options
 from layerdiff.core.report import Finding, Layer, Report
-from layerdiff.core.text import count, listing, near_miss
+from layerdiff.core.text import count, listing, near_miss, quoted
 from layerdiff.core.vocabulary import Role
 from layerdiff.data.fingerprint import FileChange
 from layerdiff.data.scratch import Scratch
@@ -129,9 +131,7 @@ class Run:
         """The tensor of a node or of that name. Without a name, the one that matters most."""
         model, report = self.model, self.report
         if name is None:
-            blamed = [each for finding in report.findings for each in finding.nodes[-1:] if each in model.by_name]
-            first = [report.first_divergence.tensor] if report.first_divergence else []
-            name = next(iter([*blamed, *first, *(each for each in model.outputs if each in model.producer)]), "")
+            name = self._most_telling()
         if name in model.by_name and model.by_name[name].writes:
             return self.tensor_of(model.by_name[name])
         if name in model.producer:
@@ -145,8 +145,20 @@ class Run:
         ):  # nothing inside a body is kept, so its node is shown
             if any(inner.name == name for inner in nodes_within(model, node)):
                 return self.tensor_of(node)
+        if len(meant := _ending_as(name, model.by_name) or _ending_as(name, model.producer)) == 1:
+            return self.locate(meant[0])
+        if meant := meant or _ending_as(f"{name}/…", model.by_name):
+            raise InputError(f'"{name}" could be {quoted(meant, 6)}. Name one of them.')
         hint = near_miss(name, dict.fromkeys((*model.by_name, *model.producer))) or " `layerdiff triage` lists them."
         raise InputError(f'{report.model} has no node or tensor "{name}".{hint}')
+
+    def _most_telling(self) -> str:
+        """A blamed node; the output of a finding that names none; the first divergence that is not harmless."""
+        model, findings = self.model, self.report.findings
+        blamed = [each for finding in findings for each in finding.nodes[-1:] if each in model.by_name]
+        wrong = [finding.tensor for finding in findings if finding.tensor and finding.tensor in model.producer]
+        outside = [row.tensor for row in self.report.layers if row.outside and not row.harmless]
+        return next(iter([*blamed, *wrong, *outside, *(each for each in model.outputs if each in model.producer)]), "")
 
     def side_at(self, tensor: str) -> Role:
         """The side whose own error is of interest here."""
@@ -182,3 +194,9 @@ class Run:
             pairs = ([trace.get(row.tensor, sample) for trace in traces] for sample in range(len(self.inputs)))
             return any(Tally(atol, rtol).add(ours, theirs).outside for ours, theirs in pairs)
         return row.worst is None or not row.max_abs <= max(atol, rtol * abs(row.worst.reference))
+
+
+def _ending_as(short: str, names: Iterable[str]) -> list[str]:
+    """The names that a screen may have shortened to this: without their start, and with … for a gap."""
+    pattern = "*".join(map(glob.escape, short.split("…")))
+    return [name for name in names if short and fnmatch.fnmatchcase(name, f"*[/.]{pattern}")]

@@ -95,8 +95,9 @@ def _open(source: Any, samples: Any, options: Options, workspace: Workspace, con
     numbering = Numbering(len(inputs), feedback.steps if feedback else None)
 
     def session_of(model: Model, other: Model) -> Session:
-        first = SideSetup(Role.CANDIDATE, ours, other, saved_plain, misleading)
-        sides = first, SideSetup(Role.REFERENCE, theirs, model)
+        file = _file_of(source if options.candidate_model is None else options.candidate_model)
+        first = SideSetup(Role.CANDIDATE, ours, other, saved_plain, misleading, file=file)
+        sides = first, SideSetup(Role.REFERENCE, theirs, model, file=_file_of(source))
         models = [model] if other is model else [model, other]
         stand_ins = StandIns(models, options, lambda: workspace.oracle, both_live=all(side.live for side in sides))
         told = (*choices, *_stand_in_choices(stand_ins, first, options))
@@ -216,6 +217,14 @@ def _saved_plain(
     if isinstance(candidate, Runtime | PrebuiltEngine):
         raise InputError("--candidate-plain goes with saved outputs as --candidate. A runtime runs both itself.")
     return _open_recording(options.candidate_plain, Role.CANDIDATE, model, options, workspace).tensors(model, inputs)
+
+
+def _file_of(source: Any) -> str | None:
+    """In a form that no command takes for a flag."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = os.path.expanduser(source)
+    return os.path.join(os.curdir, path) if path.startswith("-") else path
 
 
 def _check_allowed(options: Options, model: Model, other: Model) -> None:

@@ -115,6 +115,7 @@ class SideSetup:
     saved_plain: Store | None = None  # outputs of the unmarked model that came in a file of their own
     misleading: Sequence[str] = ()  # names in a recording that mean other tensors than in the session's model
     known_plain: Store | None = None  # its unmarked outputs on the session's inputs, if it has been run on them
+    file: str | None = None  # the model's path as the user gave it, for a command that names it
 
     @property
     def traits(self) -> Traits:

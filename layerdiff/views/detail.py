@@ -1,61 +1,65 @@
 """One node, for `show` and for the triage screen."""
 
+from collections.abc import Iterator, Mapping
+
 from layerdiff.core.answers import Detail, Operand
 from layerdiff.core.report import Attempt
 from layerdiff.core.text import count, dims, figure, listing
-from layerdiff.views.comparison import arithmetic
+from layerdiff.views import ranges
+from layerdiff.views.nodes import arithmetic, cost_of, why_harmless
+from layerdiff.views.room import LINES
 from layerdiff.views.screen import Screen
 
 _BAR = 30
 _INDENT = 10
+_BRIEF = 3  # hypotheses, and elements, where all would not fit
 
 
 def show(screen: Screen, detail: Detail, everything: bool = False) -> None:
-    def fact(label: str, text: str | None) -> None:
-        if text:
-            screen.paragraph(text, label, "dim", indent=_INDENT)
+    _draw(draft := screen.draft(), detail, brief=False)
+    _draw(screen, detail, brief=not everything and draft.height > LINES)
 
+
+def _draw(screen: Screen, detail: Detail, *, brief: bool) -> None:
     screen.paragraph(f'{detail.op} "{detail.node}" · {detail.model} · sample {detail.sample}')
     screen.line()
     screen.findings(detail.findings)
-    for note in detail.notes:
-        fact("note", note)
-    if row := detail.layer:
-        own = f"own {figure(row.own_error)}, inherited {figure(row.inherited_error)}"
-        fact(
-            "error",
-            f"total {figure(row.rel_l2)}, {own} (relative L2, all judged samples); largest {figure(row.max_abs)}",
-        )
-        fact(
-            "ran in",
-            row.arithmetic and arithmetic(row) + (f", {row.arithmetic_detail}" if row.arithmetic_detail else ""),
-        )
-    if len(detail.stretch) > 1:
-        fact(
-            "judged",
-            f"with {count(len(detail.stretch) - 1, 'unobserved node')} before it: {listing(detail.stretch[:-1])}",
-        )
-    fact("module", detail.module)
-    fact("source", detail.source)
-    fact("with", ", ".join(f"{name}={value}" for name, value in detail.attributes.items()))
+    for label, text in _facts(detail):
+        if text:
+            screen.paragraph(text, label, "dim", indent=_INDENT)
     screen.line()
     operands = [*(("in ", each) for each in detail.inputs), *(("out", each) for each in detail.outputs)]
-    screen.table(["      tensor", "shape", "range", "rel L2"], ((_cells(*each), "") for each in operands))
+    screen.table(["      tensor", "shape", "range", "rel. error"], ((_cells(*each), "") for each in operands))
     screen.line()
-    if detail.fits:
-        best = min(detail.fits, key=detail.fits.__getitem__)
-        rows = [
-            ([f"  {_label(name)}", figure(left)], "bold" if name == best else "") for name, left in detail.fits.items()
-        ]
-        screen.table(["  replayed in", "error left"], rows)
-        screen.line()
-    if detail.layer and detail.layer.tried:
-        screen.table(["  hypothesis", "times its limit", "in"], map(_attempt, detail.layer.tried))
+    if tried := detail.layer and detail.layer.tried:
+        nearest = sorted(tried, key=lambda each: each.excess)[: _BRIEF if brief else None]
+        screen.table(["  hypothesis", "times its limit", "in"], (_attempt(each) for each in tried if each in nearest))
         screen.line()
     if detail.worst:
-        _errors(screen, detail)
+        _errors(screen, detail, brief=brief)
     elif detail.histogram:
         screen.line(f"  It equals the {detail.against} in every element.")
+    if brief:
+        screen.line("  … and more (--all)", "dim")
+
+
+def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
+    yield from (("note", note) for note in detail.notes)
+    if row := detail.layer:
+        errors = f"total {figure(row.rel_l2)}, own {figure(row.own_error)}, inherited {figure(row.inherited_error)}"
+        yield "error", f"{errors} (relative); largest difference {figure(row.max_abs)}"
+        cost = None if row.cost is None else f"{cost_of(row.cost, row.cost_estimated)} at the outputs"
+        yield "cost", "; ".join(filter(None, [cost, why_harmless(row)]))
+        yield "ran in", row.arithmetic and ", ".join(filter(None, [arithmetic(row), row.arithmetic_detail]))
+        yield "peak", ranges.sentence(row)
+    if detail.fits:
+        left = ", ".join(f"{figure(error)} in {_label(name)}" for name, error in detail.fits.items())
+        yield "replayed", f"the own error left is {left}"
+    if len(before := detail.stretch[:-1]):
+        yield "judged", f"with {count(len(before), 'unobserved node')} before it: {listing(before)}"
+    yield "module", detail.module
+    yield "source", detail.source
+    yield "with", ", ".join(f"{name}={value}" for name, value in detail.attributes.items())
 
 
 def _attempt(attempt: Attempt) -> tuple[list[str], str]:
@@ -78,7 +82,7 @@ def _cells(direction: str, operand: Operand) -> list[str]:
     return [f"  {direction} {operand.name}", shape, span, figure(operand.rel_l2)]
 
 
-def _errors(screen: Screen, detail: Detail) -> None:
+def _errors(screen: Screen, detail: Detail, *, brief: bool) -> None:
     rows = [
         (
             [
@@ -89,18 +93,23 @@ def _errors(screen: Screen, detail: Detail) -> None:
             ],
             "",
         )
-        for each in detail.worst
+        for each in detail.worst[: _BRIEF if brief else None]
     ]
-    screen.table(["  worst elements", detail.side, detail.against, "off by"], rows)
+    screen.table(["  worst elements", detail.side, detail.against, "difference"], rows)
     screen.line()
-    most, width = max(detail.histogram.values()), min(_BAR, max(screen.width - 26, 4))
-    screen.line("  error from   elements", "dim")
-    for label, number in detail.histogram.items():
-        screen.line(f"  {label:<10}{number:>11,}  {'█' * -(-width * number // most)}")
-    screen.line()
+    if not brief:
+        _histogram(screen, detail.histogram)
     where = (
         f"The error lies {listing(detail.places)}."
         if detail.places
         else "The error is spread out: no channel, row or border holds most of it."
     )
     screen.paragraph(where, indent=2)
+
+
+def _histogram(screen: Screen, histogram: Mapping[str, int]) -> None:
+    most, width = max(histogram.values()), min(_BAR, max(screen.width - 26, 4))
+    screen.line("  error from   elements", "dim")
+    for label, number in histogram.items():
+        screen.line(f"  {label:<10}{number:>11,}  {'█' * -(-width * number // most)}")
+    screen.line()

@@ -10,24 +10,24 @@ from layerdiff.views.screen import Screen, error_bars
 
 _BARS = 32
 _OFF_THE_SCALE = 10.0  # relative error; NaN and all that is larger get the full bar
-_LONGEST_TEXT = 90  # characters, which leave room for the label in one line
+_QUOTES = 8  # columns around a text, for its quotes and a few escapes
 _LABEL = 18  # columns
 
 
-def show(screen: Screen, generation: Generation) -> None:
-    for label, text in lines(generation):
+def show(screen: Screen, generation: Generation, *, brief: bool) -> None:
+    for label, text in lines(generation, screen.width - _LABEL - _QUOTES, brief=brief):
         screen.paragraph(text, f"  {label}", "dim", indent=_LABEL)
     screen.line()
 
 
-def lines(generation: Generation) -> Iterator[tuple[str, str]]:
-    """Each with its label."""
+def lines(generation: Generation, longest: int, *, brief: bool = False) -> Iterator[tuple[str, str]]:
+    """Each with its label. `longest` is for the generated text, in characters."""
     yield "error by step", _by_step(generation.errors)
     if generation.top1_agreement is None:
         return
     if generation.text:
         text = generation.text[generation.first_difference.sequence if generation.first_difference else 0]
-        yield "reference says", _literal(text[:_LONGEST_TEXT]) + ("…" if text[_LONGEST_TEXT:] else "")
+        yield "reference says", _literal(text[:longest]) + ("…" if text[longest:] else "")
     tokens = generation.steps * generation.sequences
     same = f"{tokens - (generation.different_tokens or 0):,} of {tokens:,} ({percent(generation.top1_agreement)})"
     if generation.first_difference is None:
@@ -36,6 +36,9 @@ def lines(generation: Generation) -> Iterator[tuple[str, str]]:
         yield "same token", f"{same}, with both sides fed the reference's"
         yield "text changes", _change(generation.first_difference, generation.sequences)
     spread = "" if generation.mean_kl_uncertainty is None else f" ± {figure(generation.mean_kl_uncertainty)}"
+    if brief:
+        yield "KL divergence", f"mean {figure(generation.mean_kl)}{spread}, max {figure(generation.max_kl)}"
+        return
     yield (
         "KL divergence",
         (

@@ -1,25 +1,23 @@
 """The outputs' part of a screen: their errors, the worst, the metrics, and tolerances to copy."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from layerdiff.core.report import Difference, Metric, Output, Report, Tolerance, Worst
-from layerdiff.core.text import count, figure, listing, plural, sample_names, samples_or_steps
+from layerdiff.core.text import count, figure, listing, relative, sample_names, samples_or_steps
 from layerdiff.core.vocabulary import Cause
+from layerdiff.views.nodes import largest_difference
+from layerdiff.views.room import Room
 from layerdiff.views.screen import Screen
 from layerdiff.wording import metrics as words
 from layerdiff.wording.phrases import output_or_part
 
-_ROWS = 8  # in the table, so that a report fits one screen
-_CHECKS = 3  # lines of NumPy
+MARGIN = "The margin is at least 4. NumPy adds atol and rtol, which is looser:"
 
 
 def flags(tolerance: Tolerance | None) -> str:
     return "-" if tolerance is None else f"--atol {tolerance.atol:g} --rtol {tolerance.rtol:g}"
-
-
-def max_abs(row: Difference) -> str:
-    return "shape" if row.reference_shape is not None else figure(row.max_abs)
 
 
 def steps_of(report: Report) -> int | None:
@@ -30,15 +28,17 @@ def size_of(report: Report) -> str:
     return samples_or_steps(report.samples, steps_of(report))
 
 
-def show(screen: Screen, report: Report, everything: bool) -> None:
-    shown = report.outputs if everything else _chosen(report)
-    _table(screen, shown, everything)
-    _left_out(screen, [row for row in report.outputs if row not in shown])
-    for sentence in sentences(report, shown):
+def show(screen: Screen, report: Report, room: Room) -> None:
+    ranked = by_importance(report)
+    shown = ranked if room.everything else [row for row in ranked if not row.state][: room.outputs] or ranked[:1]
+    _table(screen, shown, room)
+    _left_out(screen, ranked[len(shown) :])
+    is_told_by_step = report.generation is not None and room.extras < Room.extras
+    for sentence in [*([] if is_told_by_step else worst_sentence(report)), *sentences(report, shown)]:
         screen.paragraph(sentence, indent=2)
-    requirements(screen, report.metrics, bool(report.generation))
-    _checks(screen, shown, everything)
-    if report.emulated:
+    requirements(screen, report.metrics, bool(report.generation), room.outputs)
+    _checks(screen, shown, room, is_only_output=len(ranked) == 1)
+    if report.emulated and room.extras >= Room.extras:
         costs = ", ".join(f"{figure(cost)} in {name.upper()}" for name, cost in report.emulated.items())
         screen.paragraph(f"Rounding to nearest, emulated on the CPU, costs {costs}.", indent=2)
     if report.stages:
@@ -47,43 +47,59 @@ def show(screen: Screen, report: Report, everything: bool) -> None:
     screen.line()
 
 
-def _chosen(report: Report) -> list[Output]:
-    """A cache is no result. Of many results, those that are measured come first, and then the furthest off."""
-    results = [row for row in report.outputs if not row.state] or report.outputs
-    if len(results) <= _ROWS:
-        return results
-    measured = {name for each in (*report.metrics, *report.other_metrics) for name in each.output.split(",")}
-    worst = report.worst.output if report.worst else None
-    return sorted(results, key=lambda row: (row.name != worst, row.name not in measured, -(row.rel_l2 or 0)))[:_ROWS]
+def by_importance(report: Report) -> list[Output]:
+    """Results before a cache. Of those, any that fails a requirement, the one that is past the limit, the measured
+    ones, and then the furthest off.
+    """
+
+    def covered(metrics: Iterable[Metric]) -> set[str]:
+        return {name for each in metrics for name in (each.output, *each.output.split(","))}
+
+    failing = covered(each for each in report.metrics if each.holds is False)
+    measured = covered((*report.metrics, *report.other_metrics))
+    worst = report.worst.output if report.worst and report.past_limit else None
+
+    def rank(row: Output) -> tuple[bool, bool, bool, bool, float]:
+        return row.state, row.name not in failing, row.name != worst, row.name not in measured, -size_of_error(row)
+
+    return sorted(report.outputs, key=rank)
+
+
+def size_of_error(row: Difference) -> float:
+    """To sort by, with NaN as the largest."""
+    return math.inf if math.isnan(row.rel_l2 or 0) else row.rel_l2 or 0
 
 
 def cells(shown: Sequence[Output], most_parts: float) -> Iterator[list[str]]:
     """A row for each output, with its parts below it. Of too many, the furthest off."""
     for output in shown:
-        yield [output.name, max_abs(output), figure(output.rel_l2), flags(output.suggested)]
-        ranked = sorted(output.parts, key=lambda part: -(part.rel_l2 or 0))
+        yield [output.name, figure(output.rel_l2), largest_difference(output), flags(output.suggested)]
+        ranked = sorted(output.parts, key=lambda part: -size_of_error(part))
         for part in (each for each in output.parts if ranked.index(each) < most_parts):
             name = f"  [{part.index}] {part.name}" if part.index else f"  {part.name}"
-            yield [name, max_abs(part), figure(part.rel_l2), flags(part.suggested)]
+            yield [name, figure(part.rel_l2), largest_difference(part), flags(part.suggested)]
 
 
-def _table(screen: Screen, shown: Sequence[Output], everything: bool) -> None:
+def _table(screen: Screen, shown: Sequence[Output], room: Room) -> None:
     columns = 4 if any(row.suggested for row in shown) else 3
-    rows = cells(shown, float("inf") if everything else _ROWS // len(shown) // 2)
-    heads = ["  output", "max abs", "rel L2", "suggested"]
+    rows = cells(shown, max(room.outputs // len(shown) // 2, 2 * (len(shown) == 1)))
+    heads = ["  output", "rel. error", "largest diff", "suggested"]
     screen.table(heads[:columns], [([f"  {name}", *rest][:columns], "") for name, *rest in rows])
 
 
 def _left_out(screen: Screen, rows: Sequence[Output]) -> None:
-    if state := [row for row in rows if row.state]:
-        worst = max(state, key=lambda row: row.rel_l2 or 0)
-        furthest = f"{worst.name} is furthest off, by {figure(worst.rel_l2)}" if worst.rel_l2 else "they are identical"
-        screen.line(f"  … and the state in {count(len(state), 'output')} (--all): {furthest}", "dim")
-    if len(rows) > len(state):
-        screen.line(f"  … {len(rows) - len(state)} more (--all)", "dim")
+    for kind, group in (
+        ("more output", [x for x in rows if not x.state]),
+        ("state output", [x for x in rows if x.state]),
+    ):
+        if group:
+            worst = max(group, key=size_of_error)
+            how = f"up to {figure(worst.rel_l2)} in {worst.name}" if worst.rel_l2 else "all identical"
+            screen.paragraph(f"… {count(len(group), kind)}, {how} (--all)", indent=2, quiet=True)
 
 
-def sentences(report: Report, shown: Sequence[Output]) -> Iterator[str]:
+def worst_sentence(report: Report) -> Iterator[str]:
+    """None if there is just one sample, and it has no parts."""
     worst, steps = report.worst, steps_of(report)
     if worst and worst.error and (report.samples > 1 or worst.part):
         past = sample_names(report.past_limit, report.samples, steps, 6)
@@ -91,11 +107,15 @@ def sentences(report: Report, shown: Sequence[Output]) -> Iterator[str]:
             past = f"every {'step' if steps else 'sample'}"
         beyond = f" Past the limit: {past}." if report.past_limit and report.samples > 1 else ""
         yield f"Worst: {worst_of(worst, report.samples, steps)}.{beyond}"
+
+
+def sentences(report: Report, shown: Sequence[Output], *, readings: bool = True) -> Iterator[str]:
+    steps = steps_of(report)
     is_decoder = report.generation is not None and report.generation.mean_kl is not None
-    readings = defaultdict(list)
-    for metric in () if is_decoder else report.other_metrics:  # a decoder's have a block of their own
-        readings[metric.output].append(metric)
-    for names, found in readings.items():
+    by_output = defaultdict(list)
+    for metric in report.other_metrics if readings and not is_decoder else ():  # a decoder's have their own block
+        by_output[metric.output].append(metric)
+    for names, found in by_output.items():
         if any(row.name in (names, *names.split(",")) for row in shown):
             yield f"{names}: {', '.join(map(words.reading_of, found))}, on {words.basis_of(found[0], bool(steps))}"
     if report.past_limit and report.other_metrics and not report.metrics and _is_only_too_coarse(report):
@@ -113,29 +133,40 @@ def _is_only_too_coarse(report: Report) -> bool:
 
 def worst_of(worst: Worst, samples: int, steps: int | None) -> str:
     where = f" in {sample_names([worst.sample], samples, steps)}" if samples > 1 else ""
-    return f"{output_or_part(worst.output, worst.part)}{where}, off by {figure(worst.error)}"
+    return f"{output_or_part(worst.output, worst.part)}{where}, off by {relative(worst.error)}"
 
 
-def requirements(screen: Screen, metrics: Sequence[Metric], are_steps: bool) -> None:
+def requirements(screen: Screen, metrics: Sequence[Metric], are_steps: bool, most: int = Room.outputs) -> None:
     """Those that fail come first."""
     ranked = sorted(metrics, key=lambda each: bool(each.holds))
-    for metric in ranked[:_ROWS]:
+    for metric in ranked[:most]:
         mark, style = ("  ✓", "green") if metric.holds else ("  ✗", "red")
         screen.paragraph(words.outcome_of(metric, are_steps), mark, style, indent=4)
-    if len(ranked) > _ROWS:
-        screen.line(f"  … {len(ranked) - _ROWS} more {plural('requirement', len(ranked) - _ROWS)} (--json)", "dim")
+    if len(ranked) > most:
+        screen.line(f"  … {count(len(ranked) - most, 'more requirement')} (--json)", "dim")
 
 
-def _checks(screen: Screen, shown: Sequence[Output], everything: bool) -> None:
+def numpy_checks(shown: Sequence[Output]) -> list[tuple[str, list[str]]]:
     """A line for each tolerance, with all the outputs that it is for."""
     holders = defaultdict(list)
     for name, index, tolerance in _tolerances(shown):
-        holders[index, tolerance.atol, tolerance.rtol].append(name)
-    if holders:
-        screen.paragraph("For Polygraphy, with a margin of at least 4. NumPy adds the two, which is looser:", indent=2)
-    for (index, atol, rtol), names in list(holders.items())[: None if everything else _CHECKS]:
-        check = f"np.allclose(candidate{index}, reference{index}, atol={atol:g}, rtol={rtol:g})"
-        screen.line(f"  {check}  # for {listing(names, len(names) if everything else 3)}")
+        arguments = f"candidate{index}, reference{index}, atol={tolerance.atol:g}, rtol={tolerance.rtol:g}"
+        holders[f"np.allclose({arguments})"].append(name)
+    return list(holders.items())
+
+
+def _checks(screen: Screen, shown: Sequence[Output], room: Room, *, is_only_output: bool) -> None:
+    checks = numpy_checks(shown)[: room.checks]
+    if checks and room.extras >= Room.extras:
+        screen.paragraph(MARGIN, indent=2, quiet=True)
+    for check, names in checks:
+        comment = f"# for {listing(names, len(names) if room.everything else 3)}"
+        if len(line := f"  {check}  {comment}") <= screen.width or room.everything:
+            screen.line(line)
+            continue
+        if not is_only_output:
+            screen.line(f"  {comment}", "dim")
+        screen.line(f"  {check}")
 
 
 def _tolerances(shown: Sequence[Output]) -> Iterator[tuple[str, str, Tolerance]]:

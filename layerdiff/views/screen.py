@@ -1,38 +1,50 @@
 """The pieces that every terminal view is built from. Text from a model is never read as markup."""
 
+import copy
 import math
 import re
 import sys
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from layerdiff.core.report import Answer, Finding
-from layerdiff.core.text import count, printable, quoted
-from layerdiff.core.vocabulary import Cause
+from layerdiff.core.text import count, printable
+from layerdiff.views.names import fitted, tail
+from layerdiff.views.room import EVERYTHING, USUAL, Room
+from layerdiff.wording.repeats import Repeat, repeats_among
 
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold red", 4: "bold yellow"}  # by exit code
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _ASCII = str.maketrans(
     {"▶": ">", "·": "|", "…": "~", "✗": "x", "✓": "+", "±": "+-", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))}
 )
-_GLUE = "\ue000"  # stands for a space that a line must not break at
-_FEW_FINDINGS = 3  # so many fit on the screen in full
-_MOST_FINDINGS = 5
-_MOST_NOTES = 8
+_QUOTED = r'`[^`]*`|"[^"]*"'
+_NARROWEST = 20  # columns of text beside a label
+
+Row = tuple[Sequence[str], str]  # its cells and its style. In a row with fewer cells than heads, the last runs on
 
 
 class Screen:
-    """A console of at most 120 columns. All text passes through `text`, so no name can steer the terminal."""
+    """A console of at most 120 columns. All text passes through `text`, so no name can steer the terminal.
+
+    `height` counts the lines so far, as a terminal of that width shows them.
+    """
 
     def __init__(self, console: Console | None = None) -> None:
         self.console = console or Console(markup=False, highlight=False, emoji=False)
         self.width = min(self.console.width, 120)
+        self.height = 0
         self._unicode = "utf" in self.console.encoding.lower()
+        self._prints = True
+
+    def draft(self) -> "Screen":
+        """One like it that only counts its lines."""
+        other = copy.copy(self)
+        other.height, other._prints = 0, False
+        return other
 
     def text(self, content: str, style: str = "") -> Text:
         content = printable(content)
@@ -41,93 +53,119 @@ class Screen:
             content = content.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
         return Text(content, style)
 
+    def _put(self, text: Text) -> None:
+        self.height += max(math.ceil(text.cell_len / self.console.width), 1)
+        if self._prints:
+            self.console.print(text, soft_wrap=True)
+
     def line(self, content: str = "", style: str = "") -> None:
         """One line however long, so that it can be copied."""
-        self.console.print(self.text(content, style), soft_wrap=True)
+        self._put(self.text(content, style))
 
-    def paragraph(self, content: str, label: str = "", style: str = "", indent: int | None = None) -> None:
-        """Wrapped under a hanging label. Names and commands stay whole."""
+    def paragraph(
+        self,
+        content: str,
+        label: str = "",
+        style: str = "",
+        indent: int | None = None,
+        *,
+        commands: Sequence[str] = (),
+        quiet: bool = False,
+    ) -> None:
+        """Wrapped under a hanging label. No line breaks inside a name or a command; a long one starts further left."""
         if indent is None:
             indent = len(label) + 2 if label else 0
-        glued = re.sub(r'`[^`]*`|"[^"]*"', lambda match: match[0].replace(" ", _GLUE), printable(content))
-        lines = textwrap.wrap(glued, max(self.width - indent, 20), break_long_words=False, break_on_hyphens=False)
-        for number, text in enumerate(lines):
-            head = self.text((label if number == 0 else "").ljust(indent), style)
-            self.console.print(Text.assemble(head, self.text(text.replace(_GLUE, " "))), soft_wrap=True)
+        room = max(self.width - indent, _NARROWEST)
+        for number, line in enumerate(_wrapped(printable(content), room, commands, self.width)):
+            head = label.ljust(indent) if number == 0 and label else " " * min(indent, self.width - cell_len(line))
+            if head.strip() and cell_len(line) > room:
+                self.line(label, style)
+                head = " " * (self.width - cell_len(line))
+            self._put(Text.assemble(self.text(head, style), self.text(line, "dim" if quiet else "")))
 
-    def table(self, heads: Sequence[str], rows: Iterable[tuple[Sequence[str], str]], names: int = 0) -> None:
-        """Rows with their styles. Column `names` gives way, in the middle of each name, when the width is short.
+    def table(self, heads: Sequence[str], rows: Iterable[Row], *, whole_names: bool = False) -> None:
+        """The first column gives way when the width is short, and no other. A name that cannot gets its own line.
 
         What stands within the indent of that column's head, such as a mark, is no part of the name.
         """
-        cells = [([printable(cell) for cell in row], style) for row, style in rows]
-        widths = [
-            max(cell_len(row[column]) for row in (heads, *(row for row, _ in cells))) for column in range(len(heads))
-        ]
-        room = max(self.width - sum(widths) + widths[names] - 2 * (len(heads) - 1), 12)
-        table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
-        for head in heads:
-            table.add_column(self.text(head), no_wrap=True, overflow="crop")
-        for row, style in cells:
-            lead = row[names][: len(heads[names]) - len(heads[names].lstrip())]
-            row[names] = lead + shortened(row[names].removeprefix(lead), room - len(lead))
-            table.add_row(*map(self.text, row), style=style)
-        self.console.print(table)
+        lines = [([printable(cell) for cell in row], style) for row, style in ((heads, "dim"), *rows)]
+        whole = [row if len(row) == len(heads) else row[:-1] for row, _ in lines]
+        widths = [max(cell_len(row[at]) for row in whole if at < len(row)) for at in range(len(heads))]
+        room = sys.maxsize if whole_names else max(self.room_for_names(heads, whole), cell_len(heads[0]))
+        indent = len(heads[0]) - len(heads[0].lstrip())
+        firsts = [_in_room(cells[0], indent, room) for cells, _ in lines]
+        widths[0] = max(cell_len(each or "") for each in firsts)
+        for first, (cells, style) in zip(firsts, lines, strict=True):
+            if first is None:
+                self.line(cells[0][:indent] + tail(cells[0][indent:], self.width - indent), style)
+            cells[0] = first or ""
+            padded = [set_cell_size(cell, width) for cell, width in zip(cells[:-1], widths, strict=False)]
+            self.line("  ".join([*padded, cells[-1]]).rstrip(), style)
+
+    def room_for_names(self, heads: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+        """The width that the other columns leave to the first."""
+        others = range(1, len(heads))
+        return self.width - sum(2 + max(cell_len(row[at]) for row in (heads, *rows) if at < len(row)) for at in others)
 
     def findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            self._finding(finding)
+            self._finding(Repeat([finding]))
 
-    def _finding(self, finding: Finding, alike: Sequence[Finding] = ()) -> None:
+    def _finding(self, repeat: Repeat) -> None:
+        finding = repeat.example
         self.line(finding.cause, "bold red")
-        self.paragraph(finding.message, indent=2)
-        if alike:
-            nodes = quoted((each.nodes[-1] for each in alike), 2)
-            self.paragraph(f"{count(len(alike), 'more finding')} like it (--all): {nodes}.", indent=2)
-        self.paragraph(finding.advice, "  Next:", "bold", indent=8)
+        self.paragraph(repeat.message, indent=2)
+        self.paragraph(finding.advice, "  Next:", "bold", indent=8, commands=finding.commands)
         self.line()
 
     def answer(self, report: Answer, everything: bool = False) -> None:
+        self.answer_in(EVERYTHING if everything else USUAL, report)
+
+    def answer_in(self, room: Room, report: Answer, repeats: Sequence[Repeat] | None = None) -> None:
         """Notes, findings, and last the verdict, where the eye lands."""
-        for note in report.notes if everything else report.notes[:_MOST_NOTES]:
+        for note in report.notes[: room.notes]:
             self.paragraph(note, "note", "dim")
-        if len(report.notes) > _MOST_NOTES and not everything:
-            self.paragraph(f"and {len(report.notes) - _MOST_NOTES} more (--all)", indent=6)
+        if (others := len(report.notes) - room.notes) > 0:
+            self.line(
+                f"{'' if room.notes else 'note':<6}… {count(others, 'more note' if room.notes else 'note')} (--all)"
+            )
         if report.notes:
             self.line()
-        groups = [[each] for each in report.findings] if everything else _alike(report.findings)
-        for first, *others in groups if everything else groups[:_MOST_FINDINGS]:
-            self._finding(first, others)
-        if len(groups) > _MOST_FINDINGS and not everything:
-            self.line(f"… {sum(map(len, groups[_MOST_FINDINGS:]))} more findings (--all)")
+        if room.everything:
+            repeats = [Repeat([each]) for each in report.findings]
+        elif repeats is None:
+            repeats = repeats_among(report.findings, ())
+        for repeat in repeats[: room.findings]:
+            self._finding(repeat)
+        if others := sum(len(each.findings) for each in repeats[room.findings :]):
+            self.line(f"… {count(others, 'more finding')} (--all)")
             self.line()
         self.paragraph(report.summary, report.verdict.upper(), style_of(report))
 
 
-def _alike(findings: Sequence[Finding]) -> list[list[Finding]]:
-    """A value that is too large for one layer is so for each layer after it. Those findings go together."""
-    groups: dict[object, list[Finding]] = {}
-    for number, finding in enumerate(findings):
-        repeats = finding.cause in (Cause.OVERFLOW, Cause.UNDERFLOW) and finding.nodes and len(findings) > _FEW_FINDINGS
-        groups.setdefault((finding.cause, finding.advice) if repeats else number, []).append(finding)
-    return list(groups.values())
+def _in_room(cell: str, indent: int, room: int) -> str | None:
+    short = fitted(cell[indent:], room - indent)
+    return None if short is None else cell[:indent] + short
+
+
+def _wrapped(content: str, room: int, commands: Sequence[str], widest: int) -> Iterator[str]:
+    """A command is known by its text, since a name in it may hold quotes of any kind."""
+    known = [re.escape(f"`{each}`") for each in commands]
+    line = ""
+    for word in re.findall(rf"(?:{'|'.join([*known, _QUOTED])}|\S)+", content):
+        is_path = word.startswith('"') and " " not in word
+        if is_path and cell_len(word) > widest and (short := fitted(word[1:], room - 1)):
+            word = f'"{short}'
+        if line and cell_len(line) + 1 + cell_len(word) > room:
+            yield line
+            line = ""
+        line = f"{line} {word}" if line else word
+    if line:
+        yield line
 
 
 def style_of(report: Answer) -> str:
     return _STYLES[report.exit_code]
-
-
-def shortened(name: str, width: int) -> str:
-    """Names differ most in their last part, and in their first number."""
-    if cell_len(name) <= width:
-        return name
-    numbered = re.match(r"(.*?)([A-Za-z]{0,8}\W?\d+)", name[: -width // 2])
-    if numbered and len(numbered[2]) < width // 2:
-        lead = numbered[0] if numbered.end() < width // 2 else f"…{numbered[2]}"
-        rest = name[numbered.end() :]
-        return lead + (rest if len(lead + rest) <= width else f"…{rest[len(lead) + 1 - width :]}")
-    start = (width - 1) // 3
-    return f"{name[:start]}…{name[start + 1 - width :]}"
 
 
 def sparkline(levels: Iterable[float]) -> str:

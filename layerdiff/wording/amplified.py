@@ -1,22 +1,27 @@
 """Rounding that grew, and near-ties."""
 
-from layerdiff.core.text import capitalized, count, figure, quoted
+from layerdiff.core.text import capitalized, count, figure, quoted, relative
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision
 from layerdiff.diagnosis.rules.amplified import AmplifiedRounding
+from layerdiff.diagnosis.rules.finer import Finer
 from layerdiff.diagnosis.rules.near_ties import NearTies, RowsReordered
 from layerdiff.wording.metrics import outcome_of
-from layerdiff.wording.phrases import in_sample, joined, limit_of, output_or_part
+from layerdiff.wording.phrases import TO_FP32, fix_in, in_sample, joined, limit_of, or_finer, output_or_part
 from layerdiff.wording.say import Words, explain, say
 
 
 @explain.register
 def _amplified(finding: AmplifiedRounding) -> Words:
-    return Words(joined(_excess(finding), _place(finding)), _advice(finding))
+    message, fix = joined(_excess(finding), _place(finding)), fix_in(finding.precision)
+    can_be_fixed = finding.precision in SIXTEEN_BIT and finding.retyping_helps and finding.finer is not Finer.REFERENCE
+    if can_be_fixed and not finding.limit_too_tight:
+        return Words(message, f"`{fix}` finds the nodes to keep in FP32.", [fix])
+    return Words(message, _advice(finding))
 
 
 def _excess(finding: AmplifiedRounding) -> str:
     excess, numbering = finding.excess, finding.numbering
-    subject, error = output_or_part(finding.output, excess.part), figure(excess.error)
+    subject, error = output_or_part(finding.output, excess.part), relative(excess.error)
     cause = "by rounding alone" if finding.node_by_node else "and rounding can cost that much"
     if excess.unmet:
         failure = outcome_of(excess.unmet, bool(numbering.steps))
@@ -47,21 +52,18 @@ def _place(finding: AmplifiedRounding) -> str | None:
 def _advice(finding: AmplifiedRounding) -> str:
     precision = finding.precision
     if finding.limit_too_tight:
-        otherwise = "" if precision is Precision.FP32 else ", or use --precision fp32"
         return (
             f"Values reach {finding.magnitude:.3g}, so this tolerance cannot hold in {precision.upper()}. "
-            f"Run without it to get one that does{otherwise}."
+            f"Run without it to get one that does{or_finer(finding.finer)}."
         )
-    if precision in SIXTEEN_BIT and finding.retyping_helps:
-        return f"`layerdiff fix --precision {precision}` finds the nodes to keep in FP32."
     if finding.quantized and precision is Precision.FP32:
         return (
             "Integer kernels round near-ties either way, and each such value moves by a whole step. "
             "Quantize in finer steps, or raise --max-error."
         )
-    if precision is Precision.FP32:
+    if finding.finer is None:
         return "Even FP32 is too coarse here: rewrite the step that cancels."
-    return "Use --precision fp32."
+    return f"{capitalized(TO_FP32[finding.finer])}."
 
 
 @say.register

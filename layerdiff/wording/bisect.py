@@ -10,6 +10,10 @@ from layerdiff.wording.phrases import joined
 from layerdiff.wording.say import Words, explain, say
 
 
+def code_of(cure: PassCure) -> list[str]:
+    return [cure.passes_code, cure.lower_level_code] if cure.passes else [cure.lower_level_code]
+
+
 def advice_for(cure: PassCure) -> str:
     if not cure.passes:
         return f"Set `{cure.lower_level_code}`."
@@ -105,8 +109,8 @@ def _not_shown(_: inside.InsideNotShown) -> str:
 @say.register
 def _inside(fact: inside.Inside) -> str:
     return joined(
-        f"Inside the unmarked engine, {count(fact.tensors, 'tensor')}: "
-        f'the largest error is {figure(fact.worst.rel_l2)}, at "{fact.worst.node}".',
+        f"Inside the unmarked engine, {count(fact.tensors, 'tensor')} can be named for certain: "
+        f'the largest relative error is {figure(fact.worst.rel_l2)}, at "{fact.worst.node}".',
         f'It first goes wrong at or before "{fact.departed.node}".' if fact.departed else None,
     )
 

@@ -116,7 +116,7 @@ def _of_node(defect: Defect) -> Words:
             return Words(f"quantizes to {dtype}, which TensorRT does not accept.", _FOR_TENSORRT)
         case defects.OutsideFp16(value, overflows):
             fate = f"past FP16's {FP16.largest:,.0f}" if overflows else "which is zero in FP16"
-            advice = "Keep it in FP32: `layerdiff fix --precision fp16` finds the nodes for that."
+            advice = "Keep it in FP32: `fix --precision fp16` finds the nodes for that."
             return Words(f"reads a constant of {value:.3g}, {fate}.", advice)
         case defects.BadScale(value):
             advice = "Calibrate again. A channel that is all zeros needs a small positive scale."
@@ -139,7 +139,7 @@ def _other_opset(defect: defects.OtherOpset) -> Words:
     if opset > defect.declared:
         return Words(
             f"{complaint} That came with opset {opset}, and {declares}.",
-            f"Export with opset_version={opset} or later; `layerdiff check -o` converts the file.",
+            f"Export with opset_version={opset} or later; `check -o` converts the file.",
         )
     return Words(
         f"{complaint} That form ended with opset {opset}, and {declares}.",

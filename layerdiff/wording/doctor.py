@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from layerdiff.core.answers import DoctorReport
 from layerdiff.core.report import Report
-from layerdiff.core.text import count, figure, listing, quoted
+from layerdiff.core.text import count, listing, quoted, relative
 from layerdiff.core.vocabulary import Precision
 from layerdiff.diagnosis.specimens import Kind
 
@@ -32,7 +32,7 @@ def specimen_title(kind: str, precision: Precision) -> str:
 def answer_of(report: Report) -> str:
     if found := [f"{x.cause} at {quoted(x.nodes, 2)}" if x.nodes else x.cause for x in report.findings]:
         return listing(found)
-    return f"{report.verdict}, off by {figure(max((each.rel_l2 or 0.0 for each in report.outputs), default=None))}"
+    return f"{report.verdict}, off by {relative(max((each.rel_l2 or 0.0 for each in report.outputs), default=None))}"
 
 
 def not_recorded(error: OSError) -> str:

@@ -52,7 +52,7 @@ def _other_precision(finding: OtherPrecision) -> Words:
     if asked is Precision.INT8:
         advice = "Put Q/DQ nodes before those layers, or calibrate them."
     else:
-        advice = f"Convert the model with `layerdiff fix --precision {asked}`."
+        advice = f"Convert the model with `fix --precision {asked}`."
     return Words(message, f"{advice} With flags alone, TensorRT picks what is fastest.")
 
 

@@ -1,6 +1,6 @@
 """Wrong results, what to do about them, and inputs that may be to blame instead."""
 
-from layerdiff.core.text import apart, capitalized, command, count, figure, listing, quoted
+from layerdiff.core.text import apart, capitalized, command, count, figure, listing, quoted, relative
 from layerdiff.core.vocabulary import Check, Role
 from layerdiff.diagnosis.rules import remedies
 from layerdiff.diagnosis.rules.faults import Artifacts, DeadFault, Deviation, EmulationUnexplained, WrongResult
@@ -13,7 +13,8 @@ from layerdiff.wording.places import place_of
 from layerdiff.wording.say import Words, explain, say
 
 _UNSHIPPED = "It is wrong again when it runs alone, but on these inputs the unmarked model's outputs do not show it."
-_BUG_REPORT = "`layerdiff bisect --repro DIR` writes a bug report."
+_REPRODUCE = "layerdiff bisect --repro repro"
+_BUG_REPORT = f"`{_REPRODUCE}` writes a bug report."
 _SHAPES: dict[Check | None, str] = {
     Check.SCALE: "The error follows the result, as a wrong factor's does.",
     Check.OFFSET: "The error leans one way, as an offset does.",
@@ -42,7 +43,19 @@ def _wrong_result(fault: WrongResult) -> Words:
         )
     if fault.intermittent:
         sentences.append("A second build, with less marked, did not show it: the fault comes and goes.")
-    return Words(joined(*sentences), joined(OR_OTHER_INPUTS if fault.or_other_inputs else None, _advice(fault)))
+    advice = joined(OR_OTHER_INPUTS if fault.or_other_inputs else None, _advice(fault))
+    return Words(joined(*sentences), advice, commands_of(fault.remedy))
+
+
+def commands_of(remedy: object) -> list[str]:
+    """Those that its sentence has."""
+    if isinstance(remedy, remedies.MarkNarrower):
+        return [_marking(remedy)]
+    return [_REPRODUCE] if isinstance(remedy, remedies.RewriteNode) else []
+
+
+def _marking(fact: remedies.MarkNarrower) -> str:
+    return command("layerdiff", "mark", fact.model, "--from", fact.first, "--to", fact.last, "-o", "narrow.onnx")
 
 
 def _within(within: Within) -> str:
@@ -89,7 +102,7 @@ def _size(deviation: Deviation) -> str:
         return f"{differing:,} of its {total:,} values differ, and no near-tie explains that"
     if deviation.non_finite:
         return "it gives NaN or infinity where its inputs give a number, or the reverse"
-    return f"it is off by {figure(deviation.own_error)}, which no rounding explains"
+    return f"it is off by {relative(deviation.own_error)}, which no rounding explains"
 
 
 @say.register
@@ -152,8 +165,7 @@ def _compare(fact: remedies.CompareModels) -> str:
 
 @say.register
 def _mark_narrower(fact: remedies.MarkNarrower) -> str:
-    marking = command("layerdiff", "mark", fact.model, "--from", fact.first, "--to", fact.last, "-o", "narrow.onnx")
-    return f"To narrow it down, run again with `{marking}`."
+    return f"To narrow it down, run again with `{_marking(fact)}`."
 
 
 @say.register

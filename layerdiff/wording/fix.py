@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from layerdiff.core.answers import FixReport
 from layerdiff.core.report import Metric
-from layerdiff.core.text import capitalized, count, figure, listing, percent, quoted, samples_or_steps
+from layerdiff.core.text import capitalized, count, figure, listing, percent, quoted, relative, samples_or_steps
 from layerdiff.core.vocabulary import SIXTEEN_BIT, Precision, VariationKind
 from layerdiff.diagnosis.facts import Limit
 from layerdiff.diagnosis.fix.floor import Floor
@@ -27,7 +27,7 @@ NEEDS_PINS = (
     "Build it so too, with the command above or under --all."
 )
 STOPPED_EARLY = "The search was stopped early, so fewer may do. Raise --max-builds to go on."
-NO_FASTER = "It is no faster than FP32 at these shapes. `layerdiff inspect --profile` shows why."
+NO_FASTER = "It is no faster than FP32 at these shapes. `inspect --profile` shows why."
 VERIFIED_WITH_TF32 = "Products that are kept in FP32 may run in TF32, the default. The cure was verified that way."
 VERIFIED_WITHOUT_TF32 = (
     "Products are kept in FP32, and were verified without TF32. Build with --noTF32, or verify on the GPU."
@@ -51,7 +51,7 @@ def output_too_large(output: str) -> str:
 def _misses(error: float, metrics: Sequence[Metric], limit: Limit) -> str:
     if failures := failures_among(metrics):
         return f"misses a requirement: {failures}"
-    return f"is off by {figure(error)}, past {limit_of(limit)}"
+    return f"is off by {relative(error)}, past {limit_of(limit)}"
 
 
 def tf32_is_too_coarse(floor: Floor, limit: Limit) -> str:
@@ -70,7 +70,7 @@ def floor_misses(report: FixReport, floor: Floor, quantized: str, limit: Limit) 
     if report.precision in SIXTEEN_BIT:
         return (
             f"Even all in FP32{also}, {report.model} {misses}, so no mix was tried. "
-            "`layerdiff run --precision fp32` shows why. Nothing was written."
+            "`run --precision fp32` shows why. Nothing was written."
         )
     return (
         f"Even with every known quantizer taken out{also}, {quantized} {misses}. It differs from {report.model} in "

@@ -1,10 +1,12 @@
 """Faults that marking hides."""
 
-from layerdiff.core.text import count, figure, quoted
+from layerdiff.core.text import count, figure, quoted, relative
 from layerdiff.core.vocabulary import Role
 from layerdiff.diagnosis.rules.hidden import HiddenFault, MarkingMovedOutputs, OnlyMarkedRun, Repeats, UnjudgedDrift
 from layerdiff.wording.phrases import because, joined
 from layerdiff.wording.say import Words, explain, say
+
+_BISECT = "layerdiff bisect"
 
 
 @explain.register
@@ -13,14 +15,14 @@ def _hidden(fault: HiddenFault) -> Words:
     message = joined(
         "This is the reference's fault." if fault.side is Role.REFERENCE else None,
         f"Every node is right while its tensors are returned{marked}, but the unmarked model is off by "
-        f'{figure(fault.plain_error)} at "{fault.tensor}", more than its arithmetic can cause.',
+        f'{relative(fault.plain_error)} at "{fault.tensor}", more than its arithmetic can cause.',
         "It may be a fusion that marking breaks, or an FP16 overflow that marking cures: see the note."
         if fault.may_be_overflow
         else "A fusion or another optimization is at fault, and marking breaks it.",
         f"It comes and goes: {_repeats(fault.repeats)}." if fault.repeats else None,
         f"It lies in {count(len(fault.nodes), 'node')}: {quoted(fault.nodes, 10)}." if fault.nodes else None,
     )
-    return Words(message, _advice(fault))
+    return Words(message, _advice(fault), [_BISECT] if fault.live and not fault.workaround else [])
 
 
 def _repeats(repeats: Repeats) -> str:
@@ -40,12 +42,12 @@ def _advice(fault: HiddenFault) -> str:
         )
     if not fault.live:
         return (
-            "Mark fewer tensors with `layerdiff mark --from NODE --to NODE` to find where, "
+            "Mark fewer tensors, with --from and --to of `layerdiff mark`, to find where, "
             "or run `layerdiff bisect` on the device."
         )
     return joined(
         "Test each engine many times, under the load that it will see." if fault.repeats else None,
-        f"`layerdiff bisect` finds the region{' and the passes' if fault.has_passes else ''}.",
+        f"`{_BISECT}` finds the region{' and the passes' if fault.has_passes else ''}.",
     )
 
 
@@ -60,7 +62,7 @@ def _only_marked(_: OnlyMarkedRun) -> str:
 @say.register
 def _drift(fact: UnjudgedDrift) -> str:
     return (
-        f'Unmarked, "{fact.output}" is off by {figure(fact.plain_error)}; marked, by {figure(fact.marked_error)}. '
+        f'Unmarked, "{fact.output}" is off by {relative(fact.plain_error)}; marked, by {figure(fact.marked_error)}. '
         "Whether rounding can do that is not known: a node on the way could not be judged, "
         f"because {because(fact.reason)}."
     )

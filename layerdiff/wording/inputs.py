@@ -2,7 +2,7 @@
 
 import math
 
-from layerdiff.core.text import figure, listing, quoted
+from layerdiff.core.text import figure, listing, quoted, relative
 from layerdiff.diagnosis.input_guesses import Guess, Misread, Mistake, Step
 from layerdiff.diagnosis.rules.misfed import Fed, Misfed
 from layerdiff.wording.phrases import joined
@@ -74,7 +74,7 @@ def _misfed(finding: Misfed) -> Words:
     guesses = finding.as_if.guesses
     run = f"The {finding.side}'s unmarked run" if finding.only_plain else f"The {finding.side}"
     nearness = f"to within {figure(finding.left)}, which is rounding" if finding.left else "exactly"
-    as_given = f"are off by {figure(finding.before)}" if math.isfinite(finding.before) else "give nothing like it"
+    as_given = f"are off by {relative(finding.before)}" if math.isfinite(finding.before) else "give nothing like it"
     message = joined(
         f"{run} computes as if it was fed other inputs: {say(finding.as_if)}.",
         f"Changed so, the given ones reproduce its {quoted(finding.tensors)} {nearness}"

@@ -3,14 +3,22 @@
 import math
 from collections.abc import Sequence
 
-from layerdiff.core.text import count, dims, figure, percent, quoted, sample_names
+from layerdiff.core.text import count, dims, figure, percent, quoted, relative, sample_names
 from layerdiff.diagnosis.facts import Excess, Impact, Limit
+from layerdiff.diagnosis.rules.finer import Finer
 from layerdiff.graph.model import Node
 from layerdiff.judge.judgement import Reason, Why
 from layerdiff.session.numbering import Numbering
 
 _ALL = 0.9  # a share above this is the whole error, as nearly as injecting it can tell
 OR_OTHER_INPUTS = "Other inputs would look the same, so check that the outputs were made from these."
+TO_FP32 = {
+    Finer.FLAG: "use --precision fp32",
+    Finer.WITHOUT_TF32: "build in FP32 without TF32",
+    Finer.BUILD: "build in FP32",
+    Finer.MODEL: "run the model's FP32 form",
+    Finer.REFERENCE: "take a reference that computes in FP32",
+}
 _REASONS = {
     Why.RANDOM: "its result is random",
     Why.NO_EVALUATOR: "no evaluator can run it on these inputs",
@@ -27,6 +35,16 @@ _REASONS = {
 
 def joined(*sentences: str | None) -> str:
     return " ".join(filter(None, sentences))
+
+
+def or_finer(way: Finer | None) -> str:
+    """Ends a sentence of advice."""
+    return f", or {TO_FP32[way]}" if way else ""
+
+
+def fix_in(precision: str) -> str:
+    """Without a model, `fix` takes the last run's."""
+    return f"layerdiff fix --precision {precision}"
 
 
 def because(reason: Reason | None) -> str:
@@ -60,12 +78,12 @@ def cost(impact: Impact | None) -> str:
     if math.isinf(impact.size):
         return "By itself it breaks the outputs."
     if impact.undone:
-        return f"The outputs are off by only {figure(impact.size)}, which is less than it would cost by itself."
+        return f"The outputs are off by only {relative(impact.size)}, which is less than it would cost by itself."
     if impact.share is None:
-        return f"Against the right value, it costs the outputs {figure(impact.size)}."
+        return f"Against the right value, it costs the outputs {relative(impact.size)}."
     if impact.share > _ALL:
         return f"It accounts for all of the outputs' error ({figure(impact.size)})."
-    return f"By itself it costs the outputs {figure(impact.size)}, {percent(impact.share)} of their error."
+    return f"By itself it costs the outputs {relative(impact.size)}, {percent(impact.share)} of their error."
 
 
 def limit_of(limit: Limit) -> str:

@@ -1,11 +1,11 @@
 """What quantizers cost."""
 
 from layerdiff.core.report import Quantizer
-from layerdiff.core.text import count, figure, percent, quoted
+from layerdiff.core.text import count, figure, percent, quoted, relative
 from layerdiff.core.vocabulary import Precision, QuantizerKind
 from layerdiff.diagnosis.rules import quantization as facts
 from layerdiff.wording.metrics import outcome_of
-from layerdiff.wording.phrases import in_sample, limit_of
+from layerdiff.wording.phrases import fix_in, in_sample, limit_of
 from layerdiff.wording.say import Words, explain, say
 
 
@@ -21,13 +21,14 @@ def quantized_tensor(row: Quantizer) -> str:
 @explain.register
 def _costly(finding: facts.CostlyQuantizer) -> Words:
     top = finding.top
+    where = "" if top.node.startswith(top.tensor) else f', quantized at "{top.node}",'
     message = (
         f"{_what_it_costs(finding)} "
-        f'The {top.kind} {quantized_tensor(top)}, quantized at "{top.node}", costs most: '
+        f"The {top.kind} {quantized_tensor(top)}{where} costs most: "
         f"{figure(top.worst_cost)} by itself, at {top.snr_db:.0f} dB."
     )
-    precision = Precision.INT4 if top.format.endswith("4") else Precision.INT8
-    advice = f"`layerdiff fix --precision {precision}` takes out the fewest quantizers that meet the limit."
+    fix = fix_in(Precision.INT4 if top.format.endswith("4") else Precision.INT8)
+    advice = f"`{fix}` takes out the fewest quantizers that meet the limit."
     is_weight = top.kind is QuantizerKind.WEIGHT  # no calibration sets its scale
     if finding.too_narrow:
         message += f" Its range is too narrow: {percent(top.clipped)} of the values are clipped."
@@ -39,12 +40,12 @@ def _costly(finding: facts.CostlyQuantizer) -> Words:
         message += (
             f" It does not stand out: {quantized_tensor(finding.rival)} costs {figure(finding.rival.worst_cost)}."
         )
-    return Words(message, advice)
+    return Words(message, advice, [fix])
 
 
 def _what_it_costs(finding: facts.CostlyQuantizer) -> str:
     excess, numbering = finding.excess, finding.numbering
-    lead = f"Quantization costs the outputs {figure(excess.error)}{in_sample(excess, numbering)}"
+    lead = f"Quantization costs the outputs {relative(excess.error)}{in_sample(excess, numbering)}"
     if excess.unmet:
         return f"{lead}, and {outcome_of(excess.unmet, bool(numbering.steps))}."
     return f"{lead}, past {limit_of(finding.limit)}."
@@ -72,7 +73,7 @@ def _unweighed(fact: facts.UnweighedQuantizers) -> str:
 @say.register
 def _other_difference(fact: facts.OtherDifference) -> str:
     return (
-        f"With every weighed quantizer taken out, {fact.quantized} is still off by {figure(fact.error)}, "
+        f"With every weighed quantizer taken out, {fact.quantized} is still off by {relative(fact.error)}, "
         f"so it differs from {fact.model} in something else too."
     )
 

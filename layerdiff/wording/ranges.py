@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from layerdiff.core.text import count, figure, quoted
+from layerdiff.core.text import capitalized, count, figure, quoted, relative
 from layerdiff.diagnosis.peaks import Peak
+from layerdiff.diagnosis.rules.finer import Finer
 from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, RangeLoss, UnweighedOverflow
 from layerdiff.diagnosis.rules.saturation import CostlySaturation, OtherIntegerKernels, Saturation
 from layerdiff.diagnosis.rules.unmarked_overflow import (
@@ -16,10 +17,11 @@ from layerdiff.diagnosis.rules.unmarked_overflow import (
 )
 from layerdiff.judge.judgement import Event
 from layerdiff.numerics.formats import FP16
-from layerdiff.wording.phrases import cost, joined, stretch_of
+from layerdiff.wording.phrases import TO_FP32, cost, fix_in, joined, stretch_of
 from layerdiff.wording.say import Words, explain, say
 
-_KEEP_IN_FP32 = "Keep it in FP32: `layerdiff fix --precision fp16` finds the nodes for that. BF16 also has the range."
+_FIX = fix_in(FP16.name)
+_KEEP_IN_FP32 = f"Keep it in FP32: `{_FIX}` finds the nodes for that. BF16 also has the range."
 _UNSHOWN = {
     Plain.SOUND: "This engine kept that in FP32, but another build need not: pin it.",
     Plain.WRONG_OTHERWISE: "An overflow there does not give the unmarked outputs, but rule it out first: pin it.",
@@ -32,12 +34,13 @@ _AGAINST_SATURATION = (
 
 @explain.register
 def _range_loss(loss: RangeLoss) -> Words:
-    advice = "Use --precision fp32."
+    advice, commands = f"{capitalized(TO_FP32[loss.finer or Finer.BUILD])}.", []
     if loss.retyping_helps:
-        advice = f"Keep it in FP32: `layerdiff fix --precision {loss.format.name}` finds the nodes for that."
+        commands = [fix_in(loss.format.name)]
+        advice = f"Keep it in FP32: `{commands[0]}` finds the nodes for that."
     if loss.format is FP16 and loss.event is not Event.WHOLE_NUMBERS:
         advice += " BF16 also has the range."
-    return Words(joined(stretch_of(loss.stretch), _what_it_does(loss), cost(loss.impact)), advice)
+    return Words(joined(stretch_of(loss.stretch), _what_it_does(loss), cost(loss.impact)), advice, commands)
 
 
 def _what_it_does(loss: RangeLoss) -> str:
@@ -69,8 +72,8 @@ def _unweighed(fact: UnweighedOverflow) -> str:
 @say.register
 def _harmless(fact: HarmlessOverflows) -> str:
     return (
-        f"Values leave the format's range in {count(len(fact.nodes), 'node')} ({quoted(fact.nodes, 2)}), as attention "
-        "masks do. None of that reaches an output."
+        f"Harmless: values leave the format's range in {count(len(fact.nodes), 'node')} ({quoted(fact.nodes, 2)}), "
+        "as attention masks do. None of that reaches an output."
     )
 
 
@@ -86,24 +89,24 @@ def _unmarked_overflow(finding: UnmarkedOverflow) -> Words:
             f"{_reach([finding.peak])}. Marking can move it to FP32. In FP16 that value puts NaN or Inf into an "
             "output, and the unmarked model has them there."
         )
-        return Words(message, _KEEP_IN_FP32)
+        return Words(message, _KEEP_IN_FP32, [_FIX])
     others = f" and {count(finding.others, 'other')}" if finding.others else ""
     message = (
         f"{finding.peak.node} overflows in FP16 in the unmarked model: its values reach {finding.peak.size:.3g}, and "
         f"the format ends at {FP16.largest:,.0f}. Marking moved it to FP32, but with this overflow{others} a sound "
         "run gives the unmarked outputs."
     )
-    return Words(joined(message, cost(finding.impact)), _KEEP_IN_FP32)
+    return Words(joined(message, cost(finding.impact)), _KEEP_IN_FP32, [_FIX])
 
 
 @explain.register
 def _some_overflow(finding: SomeOverflow) -> Words:
     message = (
         f"{_reach(finding.peaks)}. Marking can move them to FP32. The unmarked model is off by "
-        f"{figure(finding.error)}, and overflows among these explain all but {figure(finding.left)}. "
+        f"{relative(finding.error)}, and overflows among these explain all but {figure(finding.left)}. "
         "Which of them it has cannot be told."
     )
-    return Words(message, _KEEP_IN_FP32)
+    return Words(message, _KEEP_IN_FP32, [_FIX])
 
 
 @say.register

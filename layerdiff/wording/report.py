@@ -28,18 +28,20 @@ from layerdiff.wording import (  # noqa: F401
     summary,
     unjudged,
 )
-from layerdiff.wording.say import explain, say
+from layerdiff.wording.say import Words, explain, say
 
 
 def finding_of(fact: FindingFact) -> Finding:
     words, cure = explain(fact), fact.pass_cure
     # A cure that was seen to work outranks the advice of the finding's kind. A workaround came after it, and is finer.
     has_workaround = isinstance(fact, HiddenFault) and fact.workaround is not None
+    if cure and not has_workaround:
+        words = Words(words.message, bisect.advice_for(cure), bisect.code_of(cure))
     return Finding(
         cause=fact.cause,
         nodes=list(fact.nodes),
         message=words.message,
-        advice=bisect.advice_for(cure) if cure and not has_workaround else words.advice,
+        advice=words.advice,
         passes=list(cure.passes) if cure else [],
         side=fact.side,
         share=fact.share,
@@ -53,6 +55,8 @@ def finding_of(fact: FindingFact) -> Finding:
         evidence=list(fact.evidence),
         as_if=None if fact.as_if is None else say(fact.as_if),
         inner=fact.inner,
+        cost=fact.impact.size if fact.impact else None,
+        commands=list(words.commands),
     )
 
 
@@ -73,6 +77,7 @@ def _numbered_layer(row: Layer, numbering: Numbering) -> Layer:
 def report_of(command: str, session: Session, diagnosis: Diagnosis) -> Report:
     """Its samples have the user's numbers, also where the session holds only a few."""
     options, stages, numbering = session.options, diagnosis.stages, session.numbering
+    judged = session.candidate.model if session.quantized else session.model
     return Report(
         command=command,
         model=session.model.label,
@@ -108,4 +113,6 @@ def report_of(command: str, session: Session, diagnosis: Diagnosis) -> Report:
         builds=session.builds,
         inside=[_numbered_layer(row, numbering) for row in diagnosis.inside],
         layers=[_numbered_layer(row, numbering) for row in diagnosis.layers],
+        candidate_model=None if options.candidate_model is None else session.candidate.model.label,
+        unobserved_activations=[name for name in diagnosis.unobserved if name not in judged.static],
     )

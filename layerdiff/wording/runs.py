@@ -9,6 +9,9 @@ from layerdiff.wording.phrases import because
 
 WEIGHTS_GONE = "The model's weight files are gone or changed, so no node can be replayed."
 NOT_KEPT = "Its tensors were not kept; --save keeps all."
+SOUND_WHEN_MARKED = (
+    "These figures are of the marked run, which is right. None of them shows the fault of the unmarked model."
+)
 NOT_OBSERVED = "It was not observed, and was judged with the nodes after it."
 
 

@@ -1,15 +1,17 @@
 """The two ways from a fact to words. The other files register a function for each kind of fact."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 
 
 @dataclass(frozen=True)
 class Words:
-    """What happened, and what to do about it."""
+    """What happened, and what to do about it. `commands` stand in the advice too, and work as they are."""
 
     message: str
     advice: str
+    commands: Sequence[str] = ()
 
 
 @singledispatch

@@ -3,19 +3,25 @@
 import math
 from collections.abc import Sequence
 
-from layerdiff.core.text import capitalized, count, figure, listing, quoted
+from layerdiff.core.blocks import without_numbers
+from layerdiff.core.options import DEFAULT_TOLERANCE
+from layerdiff.core.text import capitalized, count, listing, quoted, relative
 from layerdiff.core.vocabulary import Precision, Role
 from layerdiff.diagnosis.rules import summary
 from layerdiff.wording.metrics import failures_among
-from layerdiff.wording.phrases import joined
+from layerdiff.wording.phrases import joined, or_finer
 from layerdiff.wording.say import say
+
+_NAMED = 3  # nodes; more are given by the pattern of their names, if they have one
 
 
 @say.register
 def _findings(fact: summary.Findings) -> str:
     causes = listing(dict.fromkeys(finding.cause for finding in fact.findings))
     places = [finding.nodes[0] for finding in fact.findings if len(finding.nodes) == 1]
-    at = f", at {quoted(places)}" if places else ""
+    patterns = list(dict.fromkeys(map(without_numbers, places)))
+    repeats = len(places) > _NAMED and 2 * len(patterns) <= len(places)
+    at = f", at {quoted(patterns if repeats else places, _NAMED)}" if places else ""
     return f"{count(len(fact.findings), 'finding')}: {causes}{at}."
 
 
@@ -44,7 +50,7 @@ def _doubts(fact: summary.Doubts) -> str:
 
 @say.register
 def _cost(fact: summary.Cost) -> str:
-    return figure(fact.error) + (", padding aside" if fact.without_padding else "")
+    return relative(fact.error) + (", padding aside" if fact.without_padding else "")
 
 
 @say.register
@@ -64,11 +70,10 @@ def _on_tolerance(fact: summary.Rounding) -> str | None:
         return "They are within the given tolerance."
     if fact.magnitude is None or fact.beside_allowed:
         return None
-    if fact.precision is Precision.FP32:
-        otherwise = ""
-    else:
-        otherwise = ", or use --precision fp32" if fact.live else ", or build in FP32 without TF32"
-    return f"Values reach {fact.magnitude:.3g} here, so 1e-5 cannot hold. Accept the suggested tolerances{otherwise}."
+    return (
+        f"Values reach {fact.magnitude:.3g} here, so {DEFAULT_TOLERANCE:g} cannot hold. "
+        f"Accept the suggested tolerances{or_finer(fact.finer)}."
+    )
 
 
 @say.register

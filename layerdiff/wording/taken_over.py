@@ -1,6 +1,6 @@
 """Custom operators and noise whose results one side took over from the other."""
 
-from layerdiff.core.text import figure, listing, quoted
+from layerdiff.core.text import listing, quoted, relative
 from layerdiff.diagnosis.rules import taken_over
 from layerdiff.wording.say import say
 
@@ -43,7 +43,7 @@ def _unseen_above(fact: taken_over.UnseenAbove) -> str:
 @say.register
 def _wrong_operand(fact: taken_over.WrongOperand) -> str:
     return (
-        f'"{fact.operand}" is off by {figure(fact.error)} where it enters {fact.node}. What that costs the outputs '
+        f'"{fact.operand}" is off by {relative(fact.error)} where it enters {fact.node}. What that costs the outputs '
         "was not measured, since both sides go on from one result of that node."
     )
 

@@ -90,7 +90,8 @@ def test_a_whole_output_of_chances_may_be_rare_but_not_nothing(logit, code):
     assert compare(parsed(text, big=np.float32(1000)), {"x": normal(8, 64) + logit}, **FP16).exit_code == code
 
 
-def test_each_printed_tolerance_holds_for_what_it_names(cli):
+def test_each_printed_tolerance_holds_for_what_it_names(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")  # in fewer, the only output goes unnamed
     model, feed = detector(0)
     result = cli("run", saved(model), *stored([feed]), *EMULATED)
     boxes, scores = result.report["outputs"][0]["parts"]

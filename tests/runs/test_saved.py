@@ -157,7 +157,7 @@ def test_a_kill_leaves_the_last_run_readable():
 
 
 def test_a_name_stays_text(cli):
-    assert f"▶ {MARKUP}  Tanh" in faulty_run(cli, name=MARKUP).out and MARKUP in cli("show", MARKUP).out
+    assert f"✗ {MARKUP}  Tanh" in faulty_run(cli, name=MARKUP).out and MARKUP in cli("show", MARKUP).out
     result = faulty_run(cli, name="\x1b[2J../../x")
     assert "\x1b" not in result.out + cli("show", "--export", "node.npz").out
     assert not any("/" in name for name in np.load("node.npz"))

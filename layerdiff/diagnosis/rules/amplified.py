@@ -9,6 +9,7 @@ from layerdiff.diagnosis.evidence import MOSTLY_GONE, Evidence
 from layerdiff.diagnosis.facts import Excess, FindingFact, Limit
 from layerdiff.diagnosis.limit import error_of
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
+from layerdiff.diagnosis.rules.finer import Finer, way_to_fp32
 from layerdiff.diagnosis.rules.truncation import TruncationAddsUp
 from layerdiff.diagnosis.weigh import MOST_WEIGHED, own_change
 from layerdiff.graph.inject import Change
@@ -45,6 +46,7 @@ class AmplifiedRounding(FindingFact):
     limit: Limit
     limit_too_tight: bool  # the error is of the usual size, and only the given tolerance rejects it
     precision: Precision
+    finer: Finer | None
     retyping_helps: bool
     quantized: bool
     magnifier: Magnifier | None
@@ -96,6 +98,7 @@ def _finding(evidence: Evidence, so_far: Conclusions, output: str, excess: Exces
         and excess.error <= options.max_error
         and not (tally.exact or excess.unmet),
         precision=evidence.format.name,
+        finer=way_to_fp32(evidence),
         retyping_helps=not evidence.session.candidate.picks_own_formats,
         quantized=is_quantized(evidence.model),
         magnifier=Magnifier(side.node(culprit), evidence.incoming(culprit), totals[culprit].rel_l2)

@@ -12,6 +12,7 @@ from layerdiff.diagnosis.evidence import LARGE_SHARE, Evidence
 from layerdiff.diagnosis.facts import Fact, FindingFact, Impact
 from layerdiff.diagnosis.limit import error_of
 from layerdiff.diagnosis.rules.conclusions import Conclusions, accounted_by
+from layerdiff.diagnosis.rules.finer import Finer, way_to_fp32
 from layerdiff.diagnosis.rules.taken_over import closed_nodes, spoiled_operands
 from layerdiff.diagnosis.weigh import Effect, cost_of, fraction
 from layerdiff.graph.bodies import InnerNode
@@ -47,6 +48,7 @@ class RangeLoss(FindingFact):
     peak: float  # the largest of them, had they been exact
     in_result: bool  # else it is an operand or a value inside that is too large
     retyping_helps: bool
+    finer: Finer | None
     within: InnerNode | None = None  # of a body: the first node whose result is too large
 
 
@@ -228,5 +230,6 @@ def _finding(evidence: Evidence, name: str, effect: Effect | None) -> RangeLoss:
         lost=lost.size,
         peak=peak,
         in_result=peak > fmt.largest * _AT_THE_LIMIT,
+        finer=way_to_fp32(evidence),
         retyping_helps=not evidence.session.candidate.picks_own_formats,
     )

@@ -75,7 +75,7 @@ def remedy_for(side: SideEvidence, stretch: Stretch) -> Fact:
 def narrower_marking(side: SideEvidence, stretch: Stretch) -> MarkNarrower | None:
     if len(stretch.working) == 1 or side.setup.live:
         return None
-    return MarkNarrower(side.setup.model.label, stretch.working[0].name, stretch.last.name)
+    return MarkNarrower(side.setup.file or "model.onnx", stretch.working[0].name, stretch.last.name)
 
 
 def changed_weights(model: Model, other: Model, stretch: Stretch) -> list[str]:

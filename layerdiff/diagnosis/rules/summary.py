@@ -7,6 +7,7 @@ from layerdiff.core.report import Metric
 from layerdiff.core.vocabulary import Cause, Precision, Role
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.diagnosis.facts import Fact, FindingFact
+from layerdiff.diagnosis.rules.finer import Finer, way_to_fp32
 from layerdiff.judge.judgement import Status
 from layerdiff.judge.stretch import LONG_STRETCH
 
@@ -74,13 +75,12 @@ class Rounding(Fact):
 
     cost: Cost
     arithmetic: Sequence[Arithmetic]
-    precision: Precision
+    finer: Finer | None
     quantized: bool
     beside_allowed: bool
     tolerance_given: bool
     required: bool  # there are requirements, and they hold
     magnitude: float | None  # of the float outputs that leave the default tolerance, if any do
-    live: bool
 
 
 @dataclass(frozen=True)
@@ -103,13 +103,12 @@ def of_rounding(evidence: Evidence, cost: Cost, *, beside_allowed: bool) -> Roun
     return Rounding(
         cost=cost,
         arithmetic=[_arithmetic(side) for side in evidence.sides],
-        precision=evidence.format.name,
+        finer=way_to_fp32(evidence),
         quantized=evidence.session.quantized,
         beside_allowed=beside_allowed,
         tolerance_given=evidence.session.options.tolerance_given,
         required=bool(evidence.overall.metrics),
         magnitude=max((tally.magnitude for tally in outside), default=None),
-        live=evidence.candidate.setup.live,
     )
 
 

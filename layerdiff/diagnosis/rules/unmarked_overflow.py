@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from layerdiff.core.report import Layer
 from layerdiff.core.vocabulary import Cause, Precision
 from layerdiff.data.store import Store
 from layerdiff.diagnosis.evidence import Evidence
@@ -16,6 +17,7 @@ from layerdiff.diagnosis.peaks import Overflows, Peak, peaks_in
 from layerdiff.diagnosis.rules.conclusions import Conclusions, is_allowed
 from layerdiff.diagnosis.rules.ranges import MOST_WEIGHED_LOSSES, NOTICEABLE
 from layerdiff.diagnosis.weigh import Effect, cost_of
+from layerdiff.numerics.formats import FP16
 from layerdiff.numerics.stats import Tally, distance
 
 # Of the plain run's error. What an overflow leaves unexplained is rounding, which is far less than a lost value costs.
@@ -193,3 +195,11 @@ def _finding(evidence: Evidence, peak: Peak, effect: Effect | None, among: int) 
         peak=peak,
         others=among - 1,
     )
+
+
+def hold_against_fp16(rows: Sequence[Layer], findings: Sequence[FindingFact]) -> None:
+    """Marking can move a node to FP32, and then only a finding knows that it ships in FP16."""
+    tensors = {each.peak.tensor for each in findings if isinstance(each, UnmarkedOverflow)}
+    tensors |= {peak.tensor for each in findings if isinstance(each, SomeOverflow) for peak in each.peaks}
+    for row in (each for each in rows if each.tensor in tensors and each.peak is not None):
+        row.format_limit = FP16.largest

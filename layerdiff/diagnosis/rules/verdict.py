@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from layerdiff.core.vocabulary import Role, Verdict
-from layerdiff.diagnosis import output_table, tables
+from layerdiff.diagnosis import costs, output_table, tables
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Diagnosis, Fact
 from layerdiff.diagnosis.generation import generation_of
@@ -15,6 +15,7 @@ from layerdiff.diagnosis.rules import (
     export,
     faults,
     handed_over,
+    harmless,
     hidden,
     inputs,
     leftover,
@@ -106,6 +107,9 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     # Below a result that was taken over, the error lacks all that came before.
     within_limit -= evidence.model.reach(name for node in taken_over.closed_nodes(evidence) for name in node.writes)
     layers = tables.layers(evidence, suggesting=suggesting)
+    unmarked_overflow.hold_against_fp16(layers, found.findings)
+    harmless.label_harmless(evidence, found, layers, passes=suggesting)
+    costs.add_costs(evidence, layers, found.findings, found.quantizers)
     whole, others = evidence.overall, output_table.other_metrics(evidence.overall)
     outputs = output_table.outputs(evidence, [*others, *whole.metrics], suggest_for=within_limit if suggesting else ())
     if isinstance(summed_up, summary.Rounding) and not any(row.suggested for row in outputs if not row.state):

@@ -2,31 +2,22 @@
 
 import base64
 import hashlib
-import html
 import json
-import math
 from importlib import resources
 from string import Template
-from typing import Any
 
-from layerdiff.core.report import Finding, Report
-from layerdiff.core.serial import encode
-from layerdiff.core.text import printable
-from layerdiff.graph.model import Node
-from layerdiff.runs.detail import examine
+from layerdiff import __version__
+from layerdiff.core.report import Report
 from layerdiff.runs.run import Run
-from layerdiff.views import generation, outputs
-from layerdiff.views.comparison import arithmetic
-from layerdiff.wording.metrics import outcome_of
+from layerdiff.views import comparison, nodes, outputs
+from layerdiff.views.page import account, data, maps, scale, sections
+from layerdiff.views.page.markup import Html, facts, join, tag, terms
+from layerdiff.wording.repeats import repeats_among
+from layerdiff.wording.runs import SOUND_WHEN_MARKED
+from layerdiff.wording.terms import VERDICTS, terms_in
 
-_MAPS = 12
-_MAPS_IN_A_ROW = 4
-_GRAPHS = 8
-_AROUND = 14  # nodes in one graph
-
-
-def _text(content: str) -> str:
-    return html.escape(printable(content))
+_SCRIPTS = ("shared.js", "node.js", "plot.js", "blocks.js", "table.js", "graph.js", "start.js")
+_OF_A_NODE = ("total error", "own error", "cost", "ran in", "peak")
 
 
 def _asset(name: str) -> str:
@@ -34,106 +25,97 @@ def _asset(name: str) -> str:
 
 
 def render(run: Run) -> str:
-    report, script = run.report, _asset("page.js")
-    sides = f"{outputs.size_of(report)} · {report.candidate.title} vs {report.reference.title}"
+    report, script = run.report, "".join(map(_asset, _SCRIPTS))
+    repeats = repeats_among(report.findings, report.layers)
+    parts = [
+        ("findings", "Findings", sections.findings(repeats)),
+        ("outputs", "Outputs", sections.of_outputs(report)),
+        ("metrics", "Metrics", sections.metrics(report)),
+        ("generation", "Step by step", sections.steps(report)),
+        ("account", "Where the error comes from", account.section(report)),
+        ("notes", "Notes", sections.notes(report, run.notes)),
+        ("bisection", "The search", sections.search(report)),
+        ("quantizers", "Quantizers", sections.of_quantizers(report)),
+        ("depth", "Error by depth", _plot(report)),
+        ("node", "One node", _node(run)),
+        ("blocks", "Blocks", _blocks(report)),
+        ("ranges", "Ranges", sections.of_ranges(report)),
+        ("maps", "Error maps", maps.section(run)),
+        ("nodes", "All nodes", _table(report)),
+    ]
+    parts = [each for each in parts if each[2]]
     return Template(_asset("page.html")).substitute(
-        model=_text(report.model),
-        verdict=_text(report.verdict),
-        summary=_text(report.summary),
-        sides=_text(sides),
-        findings="".join(map(_finding, report.findings)),
-        notes="".join(f"<li>{_text(note)}</li>" for note in (*run.notes, *report.setup, *report.notes, *report.steps)),
-        outputs=_outputs(report),
-        measures="".join(f"<li>{_text(line)}</li>" for line in _measures(report)),
+        title=join(f"{report.verdict}: {report.model}"),
+        header=_header(report),
+        links=join(tag("a", title, href=f"#{name}") for name, title, _ in parts),
+        sections=join(tag("section", tag("h2", title), content, id=name) for name, title, content in parts),
+        version=__version__,
         style=_asset("page.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(encode(_data(run)), separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(data.of(run, repeats), separators=(",", ":")).replace("<", "\\u003c"),
     )
 
 
-def _finding(finding: Finding) -> str:
-    return (
-        f'<article class="finding"><h3>{_text(finding.cause)}</h3><p>{_text(finding.message)}</p>'
-        f"<p><b>Next:</b> {_text(finding.advice)}</p></article>"
+def _header(report: Report) -> Html:
+    sides = [*comparison.sides_of(report), ("inputs", outputs.size_of(report))]
+    return join(
+        tag("h1", tag("span", report.verdict, class_=f"verdict exit{report.exit_code}"), " ", report.model),
+        tag("p", VERDICTS.get(report.verdict), class_="quiet"),
+        tag("p", report.summary, class_="summary"),
+        facts(sides),
+        terms("candidate", "reference", *terms_in(report.summary)),
     )
 
 
-def _outputs(report: Report) -> str:
-    rows = outputs.cells(sorted(report.outputs, key=lambda row: row.state), math.inf)
-    return "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>" for row in rows)
+def _if_hidden(report: Report) -> Html | None:
+    return tag("p", SOUND_WHEN_MARKED, class_="caution") if nodes.hides_when_marked(report) else None
 
 
-def _measures(report: Report) -> list[str]:
-    required = [outcome_of(each, bool(report.generation)) for each in report.metrics]
-    steps = [f"{label}: {text}" for label, text in generation.lines(report.generation)] if report.generation else []
-    return [*required, *outputs.sentences(report, report.outputs), *steps]
+def _plot(report: Report) -> Html:
+    if not report.layers:
+        return Html()
+    first = None if nodes.hides_when_marked(report) else nodes.first_outside(report)
+    marks = {"total": "total error", "own": "own error"}
+    if nodes.blamed(report):
+        marks["blame"] = "finding"
+    if any(row.harmless for row in report.layers):
+        marks["harmless"] = "harmless, and off the scale"
+    return join(
+        _if_hidden(report),
+        tag("ul", (tag("li", tag("i", class_=kind), label) for kind, label in marks.items()), class_="marks"),
+        tag("svg", id="plot", tabindex=0, role="slider", aria_label="The nodes in graph order", aria_valuemin=1),
+        tag("p", id="pointed"),
+        tag("p", first) if first else None,
+        terms("total error", "own error", *terms_in(_if_hidden(report) or "", first or "")),
+    )
 
 
-def _short(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.2e}")
+def _node(run: Run) -> Html:
+    explained = terms(*_OF_A_NODE, "inherited error", "largest difference", "hypothesis", "replay")
+    return join(_if_hidden(run.report), tag("div", id="selected", aria_live="polite"), explained)
 
 
-def _data(run: Run) -> dict[str, Any]:
-    report, model = run.report, run.model
-    blamed = {name for finding in report.findings for name in finding.nodes}
-    position = {row.tensor: index for index, row in enumerate(report.layers)}
-    layers = [
-        {
-            **{key: printable(getattr(row, key) or "") for key in ("node", "op", "tensor", "module", "source")},
-            **{key: _short(getattr(row, key)) for key in ("max_abs", "rel_l2", "own_error", "inherited_error")},
-            "arithmetic": arithmetic(row),
-            "blamed": row.node in blamed,
-        }
-        for row in report.layers
-    ]
-    tensors = [
-        run.tensor_of(model.by_name[name])
-        for finding in report.findings
-        for name in finding.nodes[-1:]
-        if name in model.by_name
-    ]
-    first = [report.first_divergence.tensor] if report.first_divergence else []
-    largest = [row.tensor for row in sorted(report.layers, key=lambda row: -(row.own_error or 0)) if row.own_error]
-    chosen = [name for name in dict.fromkeys((*tensors, *first, *largest)) if name in position]
-    shown = (len(tensors) // _MAPS_IN_A_ROW + 1) * _MAPS_IN_A_ROW  # those of the findings, and others to fill the row
-    details = (examine(run, name) for name in chosen[: min(shown, _MAPS)])
-    maps = [
-        {
-            "layer": position[each.tensor],
-            "cells": each.heatmap,
-            "places": each.places,
-            "against": each.against,
-            "fits": each.fits,
-        }
-        for each in details
-        if each.heatmap
-    ]
-    graphs = [_around(run, finding, position) for finding in report.findings[:_GRAPHS]]
-    return {"layers": layers, "first": position[first[0]] if first else None, "maps": maps, "graphs": graphs}
+def _blocks(report: Report) -> Html:
+    if not report.layers:
+        return Html()
+    is_weighed = any(row.cost for row in report.layers)
+    unweighed = "No cost was measured: the nodes round no more than FP32 does, or the model could not be weighed."
+    return join(
+        _if_hidden(report),
+        scale.key("Cost") if is_weighed else tag("p", unweighed),
+        tag("div", id="tree"),
+        terms("block", "cost", "total error"),
+    )
 
 
-def _around(run: Run, finding: Finding, position: dict[str, int]) -> list[dict[str, Any]]:
-    """The finding's nodes, and their neighbours for two steps each way. Constants are left out."""
-    model = run.model
-    found = dict.fromkeys(model.by_name[name] for name in finding.nodes[-_AROUND:] if name in model.by_name)
-
-    def before(node: Node) -> list[Node]:
-        return [model.producer[name] for name in node.reads if name in model.producer and name not in model.static]
-
-    above = below = list(found)
-    for _ in range(2):
-        above = [each for node in above for each in before(node)][:_AROUND]
-        below = [each for node in below for name in node.writes for each in model.consumers.get(name, ())][:_AROUND]
-        found |= dict.fromkeys((*above, *below))
-    nodes = sorted(list(found)[:_AROUND], key=lambda node: node.index)
-    return [
-        {
-            "node": printable(node.name),
-            "op": printable(node.op),
-            "blamed": node.name in finding.nodes,
-            "layer": next((position[name] for name in node.writes if name in position), None),
-            "reads": [nodes.index(each) for each in before(node) if each in nodes],
-        }
-        for node in nodes
-    ]
+def _table(report: Report) -> Html:
+    hint = "Words in a name, operator or module"
+    return join(
+        _if_hidden(report),
+        Html(f'<input id="search" type="search" placeholder="{hint}" aria-label="Search the nodes">'),
+        tag("p", id="count", role="status"),
+        tag("table", tag("thead", tag("tr")), tag("tbody"), id="layers"),
+        tag("button", id="more", type="button"),
+        terms(*_OF_A_NODE),
+    )

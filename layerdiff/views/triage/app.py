@@ -22,13 +22,21 @@ from layerdiff.runs.run import Run
 from layerdiff.views import detail
 from layerdiff.views.screen import Screen, style_of
 from layerdiff.views.triage.layers import Layers
+from layerdiff.views.triage.listings import LISTINGS, Entry
 
 BROWSING_KEYS = (
     ("n", "next finding"), ("p", "producer"), ("c", "consumer"), ("b", "back"), ("/", "search"), ("s", "sort"),
+    ("v", "blocks, ranges, quantizers"), ("enter", "open"),
     ("[ ]", "sample"), ("t", "tolerance"),
 )  # fmt: skip
 LEAVING_KEYS = (("tab", "scroll detail"), ("q", "quit"))
-_ORDERS = {"graph order": None, "own error": "own_error", "total error": "rel_l2", "max abs": "max_abs"}
+_ORDERS = {
+    "graph order": None,
+    "own error": "own_error",
+    "total error": "rel_l2",
+    "largest difference": "max_abs",
+    "cost": "cost",
+}
 _SIDE_BY_SIDE = 130  # columns
 
 
@@ -55,6 +63,8 @@ class Browser(App[None]):
         ("c", "neighbour(False)"),
         ("b", "retrace"),
         ("s", "sort"),
+        ("v", "view"),
+        ("enter", "open"),
         ("slash", "ask('search')"),
         ("t", "ask('tolerance')"),
         ("left_square_bracket", "sample(-1)"),
@@ -71,6 +81,10 @@ class Browser(App[None]):
         self.tolerance = report.tolerance.atol, report.tolerance.rtol
         self.sample = report.findings[0].sample if report.findings else run.samples[0]
         self.order, self.words, self.asking = "graph order", "", ""
+        listings = {name: make(report) for name, make in LISTINGS.items()}
+        self.listings = {name: each for name, each in listings.items() if each.entries or name == "layers"}
+        self.view = "layers"
+        self.block: Entry | None = None  # whose layers alone are listed
         self.trail: list[str] = []
         self.visits: dict[tuple[str, bool], int] = {}
         self.pending: Timer | None = None
@@ -86,7 +100,7 @@ class Browser(App[None]):
         yield Static(id="status")
         yield Input()
         keys = [Text.assemble((key, "bold"), f" {label}") for key, label in self.legend]
-        yield Static(Text("\n").join(Text("  ").join(line) for line in (keys[:6], keys[6:])))
+        yield Static(Text("\n").join(Text("  ").join(line) for line in (keys[:6], keys[6:9], keys[9:])))
 
     def on_mount(self) -> None:
         self.table.focus()
@@ -98,22 +112,29 @@ class Browser(App[None]):
 
     def say(self, message: str = "") -> None:
         atol, rtol = self.tolerance
-        rows = count(len(self.table.rows), "layer") + (f' with "{self.words}"' if self.words else "")
+        rows = count(len(self.table.rows), self.listings[self.view].noun)
+        rows += f" of {self.block.cells[0]}" if self.block else ""
+        rows += f' with "{self.words}"' if self.words else ""
+        rows += f" by {self.order}" if self.view == "layers" else ""
         samples = self.saved.samples
         held = f"0 to {samples[-1]}" if len(samples) == samples[-1] + 1 else f"of {listing(map(str, samples), 8)}"
-        state = f"{rows} by {self.order} · sample {self.sample} ({held}) · ! outside {atol:g}, {rtol:g}"
+        state = f"{rows} · sample {self.sample} ({held}) · ! outside {atol:g}, {rtol:g}"
         self.query_one("#status", Static).update(Text(printable(message or state), no_wrap=True, overflow="ellipsis"))
 
     def refill(self, tensor: str | None) -> None:
-        rows = [
-            row
-            for row in self.saved.report.layers
-            if self.words.lower() in f"{row.node}\n{row.op}\n{row.tensor}\n{row.module or ''}".lower()
-        ]
-        if key := _ORDERS[self.order]:
-            rows.sort(key=lambda row: -math.inf if math.isnan(value := getattr(row, key) or 0) else -value)
-        self.table.fill(rows, tensor)
+        shown, words = self.listings[self.view], self.words.lower().split()
+        members = {layer.tensor for layer in self.block.members} if self.block else None
+        rows = [row for row in shown.entries if all(word in _text_of(row) for word in words)]
+        if members is not None:
+            rows = [row for row in rows if row.layer and row.layer.tensor in members]
+        if (key := _ORDERS[self.order]) and self.view == "layers":
+            rows.sort(key=lambda row: _rank(row, key))
+        self.table.fill(shown.heads, rows, tensor)
         self.say()
+
+    def list_all_layers(self, tensor: str | None) -> None:
+        self.view, self.words, self.block = "layers", "", None
+        self.refill(tensor)
 
     def on_layers_moved(self) -> None:
         if self.pending:  # while a key is held down, no node is replayed
@@ -132,7 +153,7 @@ class Browser(App[None]):
         )
         with console.capture() as capture:
             if row := self.table.current:
-                detail.show(Screen(console), examine(self.saved, row.tensor, self.sample))
+                detail.show(Screen(console), examine(self.saved, row.tensor, self.sample), everything=True)
             else:
                 Screen(console).answer(self.saved.report)
         self.unless_cancelled(lambda: self.query_one("#detail", Static).update(Text.from_ansi(capture.get())))
@@ -146,8 +167,18 @@ class Browser(App[None]):
             self.say(otherwise)
             return
         self.trail += [self.table.current.tensor] if self.table.current else []
-        self.words = ""
-        self.refill(tensor)
+        self.list_all_layers(tensor)
+
+    def action_view(self) -> None:
+        views, tensor = list(self.listings), self.table.tensor
+        self.view, self.words, self.block = views[(views.index(self.view) + 1) % len(views)], "", None
+        self.refill(tensor if self.view in ("layers", "blocks") else None)  # a ranking opens at its top
+
+    def action_open(self) -> None:
+        """A block shows its layers, and any other entry its layer among all."""
+        if (entry := self.table.entry) and entry.layer and self.view != "layers":
+            self.view, self.words, self.block = "layers", "", entry if entry.members else None
+            self.refill(entry.layer.tensor)
 
     def action_finding(self) -> None:
         layers, row = self.saved.report.layers, self.table.current
@@ -167,11 +198,11 @@ class Browser(App[None]):
 
     def action_retrace(self) -> None:
         if self.trail:
-            self.words = ""
-            self.refill(self.trail.pop())
+            self.list_all_layers(self.trail.pop())
 
     def action_sort(self) -> None:
-        orders = list(_ORDERS)
+        is_weighed = any(row.cost for row in self.saved.report.layers)
+        orders = [name for name in _ORDERS if name != "cost" or is_weighed]
         self.order = orders[(orders.index(self.order) + 1) % len(orders)]
         row = self.table.current
         self.refill(row.tensor if row and _ORDERS[self.order] is None else None)
@@ -184,12 +215,14 @@ class Browser(App[None]):
 
     def action_ask(self, what: str) -> None:
         field, self.asking = self.query_one(Input), what
-        field.placeholder = "Part of a name or an operator" if what == "search" else "atol and rtol, as 1e-3 1e-2"
+        field.placeholder = (
+            "Words in a name, an operator or a module" if what == "search" else "atol and rtol, as 1e-3 1e-2"
+        )
         field.value, field.display = "", True
         field.focus()
 
     def action_clear(self) -> None:
-        self.asking, self.words, self.query_one(Input).display = "", "", False
+        self.asking, self.words, self.block, self.query_one(Input).display = "", "", None, False
         self.table.focus()
         self.refill(self.table.tensor)
 
@@ -225,3 +258,17 @@ class Browser(App[None]):
             self.say(f"{count(len(outside), 'layer')} outside --atol {atol:g} --rtol {rtol:g}{first}")
 
         self.unless_cancelled(adopt)
+
+
+def _text_of(row: Entry) -> str:
+    """What a search looks in."""
+    layer = None if row.members else row.layer
+    return " ".join(
+        [row.cells[0], *([layer.node, layer.op, layer.tensor, layer.module or ""] if layer else [])]
+    ).lower()
+
+
+def _rank(row: Entry, key: str) -> tuple[bool, float]:
+    """The largest first, NaN before all numbers, and the harmless last."""
+    value = getattr(row.layer, key) or 0
+    return bool(row.layer and row.layer.harmless), -math.inf if math.isnan(value) else -value

@@ -1,0 +1,71 @@
+"""Which of the errors that look large do not matter, and why. A row is called so only on evidence."""
+
+from collections.abc import Container, Mapping, Sequence
+
+from layerdiff.core.report import Layer
+from layerdiff.core.vocabulary import Harmless
+from layerdiff.diagnosis.evidence import Evidence
+from layerdiff.diagnosis.rules.conclusions import Conclusions
+from layerdiff.diagnosis.rules.ranges import HarmlessOverflows
+from layerdiff.judge.judgement import Status
+from layerdiff.numerics.formats import FP16
+from layerdiff.numerics.stats import Tally
+
+_STANDS_OUT = 3  # times the error that comes in; a node's own rounding can double that
+_FAR_SMALLER = 10  # times, than its operands; a mean of a hundred values around zero is
+_LOOKS_LARGE = 0.02  # relative error; that of the default limit, whichever the user chose
+
+
+def label_harmless(evidence: Evidence, found: Conclusions, rows: Sequence[Layer], *, passes: bool) -> None:
+    """`passes` says that the outputs are sound and within their limit, with nothing allowed."""
+    side, by_tensor = evidence.candidate, {row.tensor: row for row in rows}
+    blamed = {name for finding in found.findings for name in finding.nodes}
+    weighed = {name for note in found.notes if isinstance(note, HarmlessOverflows) for name in note.nodes}
+    live = evidence.session.live(side.model)
+    for row in (each for each in rows if each.node not in blamed):
+        status = side.judgements[row.tensor].status
+        operands = [by_tensor[name] for name in side.stretches[row.tensor].sources if name in by_tensor]
+        if status is Status.CLEARED:
+            row.harmless = Harmless.ARTIFACT
+        elif side.node(row.tensor).index not in live:
+            row.harmless = Harmless.UNUSED if status is Status.FAULT or _looks_large(row) else None
+        elif status is Status.SOUND:
+            row.harmless = _of_sound_row(evidence, row, operands, weighed, passes=passes)
+
+
+def _looks_large(row: Layer) -> bool:
+    return not (row.rel_l2 or 0) <= _LOOKS_LARGE or not (row.own_error or 0) <= _LOOKS_LARGE
+
+
+def _of_sound_row(
+    evidence: Evidence, row: Layer, operands: Sequence[Layer], weighed: Container[str], *, passes: bool
+) -> Harmless | None:
+    if row.node in weighed:
+        return Harmless.MASK
+    is_out_of_range = (row.peak or 0) >= FP16.largest or not _is_finite(evidence.totals, row)
+    if _looks_large(row) and is_out_of_range and (passes or _is_only_masked(evidence, row, operands)):
+        return Harmless.MASK
+    if not passes:
+        return None
+    stands_out = (row.rel_l2 or 0) > _STANDS_OUT * evidence.incoming(row.tensor) > 0
+    if stands_out and (row.outside or _looks_large(row)) and _is_near_zero(row, operands):
+        return Harmless.NEAR_ZERO
+    return Harmless.FADES if _looks_large(row) else None
+
+
+def _is_near_zero(row: Layer, operands: Sequence[Layer]) -> bool:
+    """On both sides of zero, as a difference or a mean is. A softmax's values are small too, and lose no digits."""
+    if row.range is None or not row.range[0] < 0 < row.range[1]:
+        return False
+    return any(_FAR_SMALLER * (row.peak or 0) < (each.peak or 0) for each in operands)
+
+
+def _is_only_masked(evidence: Evidence, row: Layer, operands: Sequence[Layer]) -> bool:
+    """Whether a mask is all that is out of range here."""
+    masks = [each for each in operands if each.harmless is Harmless.MASK]
+    others = [each for each in operands if each.harmless is not Harmless.MASK]
+    return bool(masks) and all(_is_finite(evidence.totals, each) for each in others)
+
+
+def _is_finite(totals: Mapping[str, Tally], row: Layer) -> bool:
+    return row.tensor not in totals or totals[row.tensor].finite

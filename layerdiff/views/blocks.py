@@ -1,0 +1,145 @@
+"""A model by block: each one's figures, and their table on a screen."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, takewhile
+
+from layerdiff.core.blocks import OTHERS, sections_of, span_of, without_numbers
+from layerdiff.core.report import Report
+from layerdiff.core.text import count, figure
+from layerdiff.views.names import parts_of
+from layerdiff.views.nodes import blamed, cost_of
+from layerdiff.views.screen import Screen
+
+DEEP = 40  # rows; fewer are taken in without a summary
+_WORTH_A_LINE = 0.5  # of the costliest block's cost, for the nodes between the blocks
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of some rows together. `error` is the total of the last one that has a telling error."""
+
+    nodes: int
+    error: float | None
+    cost: float | None
+    estimated: bool
+    findings: int
+
+
+def largest_seen(report: Report) -> float:
+    """No sum of costs is shown as more than this. Large errors overlap, and then do not add in squares."""
+    errors = [error for row in report.outputs for error in (row.rel_l2, row.marked_rel_l2) if error is not None]
+    errors += [report.worst.error] if report.worst else []
+    return max(errors) if errors and all(map(math.isfinite, errors)) else math.inf
+
+
+class Summary:
+    """Gives the figures of any block of one report."""
+
+    def __init__(self, report: Report) -> None:
+        self._layers, self._blamed = report.layers, blamed(report)
+        self._ends = Counter(finding.nodes[-1] for finding in report.findings if finding.nodes)
+        # Nodes that were weighed together have one cost, so a block that holds them all has theirs exactly.
+        self._groups = Counter(row.cost for row in report.layers if row.cost_estimated)
+        self._seen = largest_seen(report)
+        self._is_quantized = bool(report.quantizers)
+
+    def of(self, positions: Sequence[int]) -> Figures:
+        rows = [self._layers[at] for at in positions]
+        costs = [row.cost for row in rows if row.cost is not None]
+        groups = Counter(row.cost for row in rows if row.cost_estimated)
+        is_cut = any(self._is_quantized or number < self._groups[cost] for cost, number in groups.items())
+        errors = [row.rel_l2 for row in rows if row.rel_l2 is not None and not row.harmless]
+        nodes = {row.node for row in rows}
+        is_known = any(costs) or len(costs) == len(rows)
+        return Figures(
+            nodes=len(nodes),
+            error=next(filter(None, reversed(errors)), 0.0 if errors else None),
+            cost=min(math.hypot(*costs), self._seen) if is_known else None,
+            estimated=is_cut,
+            findings=sum(self._ends[name] for name in nodes) or int(not nodes.isdisjoint(self._blamed)),
+        )
+
+
+def titled_sections(report: Report) -> list[tuple[str, list[int]]]:
+    """Each with its rows, and without the start that all paths share."""
+    sections = sections_of(report.layers)
+    paths = [parts_of(block.path)[:-1] for block in sections if block.path]
+    shared = "".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
+    return [(block.path.removeprefix(shared) or block.name, block.rows) for block in sections]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Neighbouring sections that share a line."""
+
+    titles: Sequence[str]
+    rows: Sequence[int]
+    is_by_depth: bool = False
+
+    @cached_property
+    def pattern(self) -> str:
+        return without_numbers(self.titles[0])
+
+    @cached_property
+    def is_series(self) -> bool:
+        return len({without_numbers(each) for each in self.titles}) == 1
+
+    @property
+    def title(self) -> str:
+        first, last = self.titles[0], self.titles[-1]
+        if len(self.titles) == 1:
+            return first
+        if self.is_by_depth:
+            return span_of(self.rows)
+        stem = first.rstrip("0123456789")
+        if self.is_series and last.startswith(stem):
+            return f"{first} to {last.removeprefix(stem)}"
+        return f"{parts_of(first)[-1]} to {parts_of(last)[-1]}"
+
+
+class Table:
+    """The sections of one report, in as many lines as there is room for."""
+
+    def __init__(self, report: Report) -> None:
+        self._summary, sections = Summary(report), titled_sections(report)
+        figures = {title: self._summary.of(rows) for title, rows in sections}
+        self._has_findings = {title: bool(each.findings) for title, each in figures.items()}
+        self._runs = [_Run([title], rows, title == span_of(rows)) for title, rows in sections if title != OTHERS]
+        self._merges = {len(self._runs): self._runs}  # by their length; a shorter one goes on from the nearest
+        dearest = max(figures[run.title].cost or 0 for run in self._runs)
+        between = figures.get(OTHERS)
+        matters = between is not None and (between.findings or (between.cost or 0) > dearest * _WORTH_A_LINE)
+        self._between = [_Run([title], rows) for title, rows in sections if title == OTHERS and matters]
+
+    def _merged(self, most: int) -> list[_Run]:
+        """Neighbours join until they fit: first those that are alike, and last one with a finding and one without."""
+
+        def reluctance(pair: tuple[_Run, _Run]) -> tuple[bool, bool, int]:
+            first, second = (run.titles[0] for run in pair)
+            is_alike = pair[0].is_series and pair[1].is_series and pair[0].pattern == pair[1].pattern
+            return self._has_findings[first] != self._has_findings[second], not is_alike, sum(len(x.rows) for x in pair)
+
+        runs = list(self._merges[min(each for each in self._merges if each >= min(most, len(self._runs)))])
+        while len(runs) > most:
+            at, (first, second) = min(enumerate(pairwise(runs)), key=lambda each: reluctance(each[1]))
+            rows = sorted([*first.rows, *second.rows])
+            runs[at : at + 2] = [_Run([*first.titles, *second.titles], rows, first.is_by_depth)]
+        self._merges[len(runs)] = runs
+        return runs
+
+    def show(self, screen: Screen, most: int) -> None:
+        runs = [*self._merged(most - len(self._between)), *self._between]
+        figures = [self._summary.of(run.rows) for run in runs]
+        is_weighed, has_findings = any(each.cost for each in figures), any(each.findings for each in figures)
+        rows = []
+        for run, each in zip(runs, figures, strict=True):
+            cells = [f"{'✗' * bool(each.findings):<2}{run.title}", f"{each.nodes:,}"]
+            cells += ["-" if run in self._between else figure(each.error)]
+            cells += [cost_of(each.cost, each.estimated)] * is_weighed
+            cells += [count(each.findings, "finding") if each.findings else ""] * has_findings
+            rows.append((cells, "red" * bool(each.findings)))
+        screen.table(["  block", "nodes", "error after", *["cost"] * is_weighed, *[""] * has_findings], rows)

@@ -1,0 +1,136 @@
+"""A report's nodes: which of them tell its story, and their table on a screen."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+
+from layerdiff.core.report import Difference, Layer, Report
+from layerdiff.core.text import count, dims, figure, percent, plural
+from layerdiff.core.vocabulary import Cause, Precision
+from layerdiff.views.names import Names, fitted
+from layerdiff.views.room import Room
+from layerdiff.views.screen import Row, Screen, error_bars
+from layerdiff.wording.terms import HARMLESS
+
+FEW = 9  # rows; such a model is shown whole
+_RIVAL = 1.25  # times; a node is not called costly while one that was not weighed alone may cost this much more
+_BARS = 32
+
+
+def arithmetic(row: Layer) -> str:
+    steps = f" {row.steps:.0f} {plural('step', round(row.steps))}" if row.steps and row.steps >= 0.5 else ""
+    return (row.arithmetic or "-").upper() + steps
+
+
+def cost_of(cost: float | None, estimated: bool) -> str:
+    return "~" * estimated + figure(cost)
+
+
+def largest_difference(row: Difference) -> str:
+    return "shape" if row.reference_shape is not None else figure(row.max_abs)
+
+
+def why_harmless(row: Layer) -> str | None:
+    return row.harmless and f"harmless: {HARMLESS.get(row.harmless, row.harmless)}"
+
+
+def blamed(report: Report) -> set[str]:
+    return {name for finding in report.findings for name in finding.nodes}
+
+
+def hides_when_marked(report: Report) -> bool:
+    """Whether the layers are all sound, since what was found shows only in the unmarked model."""
+    return bool(report.findings) and all(finding.cause is Cause.OPTIMIZATION for finding in report.findings)
+
+
+def costliest(layers: Iterable[Layer]) -> list[Layer]:
+    """Those that were weighed alone. Where none has a cost, the largest own errors stand in."""
+    rows = [row for row in layers if not row.harmless and row.op != "Constant"]
+    if not any(row.cost for row in rows):
+        return sorted((row for row in rows if row.own_error), key=lambda row: -(row.own_error or 0))
+    bar = max((row.cost or 0 for row in rows if row.cost_estimated), default=0) / _RIVAL
+    weighed = [row for row in rows if row.cost and not row.cost_estimated and row.cost >= bar]
+    return sorted(weighed, key=lambda row: -(row.cost or 0))
+
+
+def chosen(report: Report, most: int) -> list[Layer]:
+    """In graph order: the findings' nodes, or without any the costliest."""
+    layers, quantized = report.layers, {row.node for row in report.quantizers}
+    if len(layers) <= FEW and most >= Room.nodes:
+        return layers
+    by_tensor = {row.tensor: row for row in layers}
+    named = [
+        by_tensor.get(finding.tensor or "")
+        for finding in report.findings
+        if finding.nodes and finding.nodes[-1] not in quantized and finding.cause is not Cause.OPTIMIZATION
+    ]
+    ranked = [row for row in named if row]
+    if not ranked and not report.quantizers and not hides_when_marked(report):
+        ranked = costliest(layers)
+    wanted = {row.tensor for row in ranked[:most]}
+    return [row for row in layers if row.tensor in wanted]
+
+
+def show(screen: Screen, report: Report, rows: Sequence[Layer], names: Names) -> None:
+    """A harmless row has its label in place of figures that would only alarm."""
+    nodes, is_weighed = blamed(report), any(row.cost for row in rows)
+    heads = ["  node", "op", "own error", "total", *["cost"] * is_weighed, "ran in"]
+    table: list[list[str]] = []
+    for row in rows:
+        costs = [cost_of(row.cost, row.cost_estimated)] * is_weighed
+        figures = [figure(row.own_error), figure(row.rel_l2), *costs, arithmetic(row)]
+        table.append([f"{'✗' * (row.node in nodes):<2}{names.short(row.node)}", row.op, *figures])
+    room = screen.room_for_names(heads, table)
+    is_tight = max(cell_len(cells[0]) for cells in table) > room
+    for row, cells in zip(rows, table, strict=True):
+        if is_tight:
+            cells[0] = cells[0].removesuffix(f"/{row.op}")  # the next column has it
+        elif row.module and "/" not in row.node and (module := fitted(row.module, room - cell_len(cells[0]) - 4)):
+            cells[0] += f" in {module}"
+    lines: list[Row] = [
+        ([*cells[:2], f"harmless ({row.harmless})"], "dim") if row.harmless else (cells, "red" * (row.node in nodes))
+        for row, cells in zip(rows, table, strict=True)
+    ]
+    screen.table(heads, lines)
+
+
+def show_all(screen: Screen, report: Report) -> None:
+    """Names come last and whole, to be searched for."""
+    nodes, is_suggested = blamed(report), any(row.suggested for row in report.layers)
+    heads = ["  own error", "total", "cost", "largest diff", "ran in", *["atol, rtol"] * is_suggested, "op", "node"]
+    rows: list[Row] = []
+    for row in report.layers:
+        suggested = f"{row.suggested.atol:g}, {row.suggested.rtol:g}" if row.suggested else "-"
+        errors = [f"{'✗' * (row.node in nodes):<2}{figure(row.own_error)}", figure(row.rel_l2)]
+        others = [cost_of(row.cost, row.cost_estimated), largest_difference(row), arithmetic(row)]
+        name = f"{row.node}  ({why_harmless(row)})" if row.harmless else row.node
+        style = "red" if row.node in nodes else "dim" if row.harmless else ""
+        rows.append(([*errors, *others, *[suggested] * is_suggested, row.op, name], style))
+    screen.table(heads, rows, whole_names=True)
+
+
+def show_depth(screen: Screen, layers: Sequence[Layer], shown: int) -> None:
+    more = f"  … {count(len(layers) - shown, 'more tensor' if shown else 'tensor')} (--all)" * (shown < len(layers))
+    errors = [row.rel_l2 if row.rel_l2 <= 1 else 1.0 for row in layers if row.rel_l2 and not row.harmless]
+    lead = f"{more}  error by depth "
+    bars, highest = error_bars(errors, max(min(_BARS, screen.width - len(lead) - 11), 4)) if errors else ("", 0.0)
+    screen.line(f"{lead}{bars} to {figure(highest)}" if errors else f"{lead}none", "dim")
+
+
+def first_outside(report: Report, name: str | None = None) -> str | None:
+    """The node that an element-wise check fails first, and what to make of that."""
+    first = report.first_divergence
+    if first is None:
+        return None
+    row = next(each for each in report.layers if each.tensor == first.tensor)
+    atol, rtol = report.tolerance.atol, report.tolerance.rtol
+    limit = f"{atol:g}" if atol == rtol else f"--atol {atol:g} --rtol {rtol:g}"
+    if row.reference_shape is not None:
+        detail = f"{dims(row.shape)} for {dims(row.reference_shape)}"
+    elif row.harmless:
+        detail = str(why_harmless(row))
+    elif row.node not in blamed(report) and row.arithmetic not in (None, Precision.FP32):
+        detail = f"by {arithmetic(row)} rounding"
+    else:
+        detail = f"{percent(row.outside or 0)} of its elements"
+    return f'First outside {limit}: {row.op} "{name or row.node}", {detail}.'

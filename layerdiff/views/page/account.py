@@ -1,0 +1,83 @@
+"""The account of the outputs' error: what was seen, and what is known to cause it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from layerdiff.core.report import Finding, Layer, Quantizer, Report
+from layerdiff.core.text import count, figure, percent, sample_names
+from layerdiff.core.vocabulary import Cause, Verdict
+from layerdiff.views import outputs
+from layerdiff.views.blocks import largest_seen
+from layerdiff.views.page.markup import Html, join, node_link, table, tag, terms
+from layerdiff.wording.phrases import output_or_part
+from layerdiff.wording.repeats import repeats_among
+
+Entry = tuple[str, str, str]  # what, its relative error, and a remark
+
+
+def section(report: Report) -> Html:
+    if not report.outputs:
+        return Html()
+    entries = [*_seen(report), *_causes(report), *_yardsticks(report)]
+    is_balanced = report.verdict in (Verdict.MATCH, Verdict.ROUNDING) and not report.allowed
+    return join(
+        table(["entry", "relative error", "remark"], entries),
+        tag("p", "Nothing is left over: an honest run errs by as much.") if is_balanced else None,
+        terms("cost", "marked", "unmarked", *["emulation"] * bool(report.emulated), *["honest run"] * is_balanced),
+    )
+
+
+def _seen(report: Report) -> Iterator[Entry]:
+    worst = report.worst
+    if worst is None:
+        first = outputs.by_importance(report)[0]
+        yield tag("b", f'Seen in "{first.name}", unmarked'), figure(first.rel_l2), ""
+        return
+    where = sample_names([worst.sample], report.samples, outputs.steps_of(report)) if report.samples > 1 else ""
+    is_padded = any(worst.output in each.axes for each in report.padding) and report.max_error is not None
+    remark = ", ".join(filter(None, [where, "padding aside" if is_padded else None]))
+    yield tag("b", f"Seen in {output_or_part(worst.output, worst.part)}, unmarked"), figure(worst.error), remark
+
+
+def _causes(report: Report) -> Iterator[Entry]:
+    for findings, kind in ((report.findings, "Cost of "), (report.allowed, "Allowed: ")):
+        for repeat in repeats_among(findings, report.layers):
+            if repeat.example.cause not in (Cause.AMPLIFIED, Cause.QUANTIZATION):  # those are the entry below
+                yield _finding(kind, repeat.findings)
+    named = {each.tensor for each in (*report.findings, *report.allowed) if each.cost is not None}
+    if report.quantizers:
+        what = f"Cost of {count(len(report.quantizers), 'quantizer')}"
+        yield what, _together(report, report.quantizers), "each by itself, added in squares"
+    others = [] if report.quantizers else [row for row in report.layers if row.cost and row.tensor not in named]
+    if gross := [row for row in others if row.errs_grossly]:
+        yield f"Cost of {count(len(gross), 'other node')} far off", _together(report, gross), "in the marked run"
+    if rounding := [row for row in others if not row.errs_grossly]:
+        yield "Cost of the nodes' rounding", _together(report, rounding), "in the marked run, added in squares"
+    for stage, error in report.stages.items():
+        yield f"Lost from {stage}", figure(error), ""
+
+
+def _together(report: Report, rows: Sequence[Layer] | Sequence[Quantizer]) -> str:
+    return figure(min(math.hypot(*(row.cost or 0 for row in rows)), largest_seen(report)))
+
+
+def _finding(kind: str, findings: Sequence[Finding]) -> Entry:
+    first, costs = findings[0], [each.cost for each in findings if each.cost is not None]
+    if len(findings) > 1:
+        span = f"{figure(min(costs))} to {figure(max(costs))}" if costs else "-"
+        return f"{kind}{len(findings)} findings of {first.cause}", span, "each by itself"
+    where = join(" at ", node_link(first.nodes[-1])) if first.nodes else None
+    share = "not measured" if first.share is None else f"{percent(first.share)} of what was seen"
+    cost = figure(first.cost) if costs or first.share is None else "all of it" if first.share == 1 else "-"
+    return join(f"{kind}the {first.cause}", where), cost, "" if costs and first.share is None else share
+
+
+def _yardsticks(report: Report) -> Iterator[Entry]:
+    name = report.worst.output if report.worst else outputs.by_importance(report)[0].name
+    for row in (each for each in report.outputs if each.name == name and each.marked_rel_l2 is not None):
+        yield "The same output, marked", figure(row.marked_rel_l2), f"all of it; unmarked {figure(row.rel_l2)}"
+    for precision, error in report.emulated.items():
+        yield f"An emulation of {precision.upper()}", figure(error), "rounding to nearest"
+    if report.max_error is not None:
+        is_freed = any(name in each.output.split(",") for each in report.metrics)
+        yield "The limit", figure(report.max_error), "a requirement replaces it" if is_freed else "--max-error"
