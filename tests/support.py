@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 import pytest
 
 from benchmarks.graphs import Builder
@@ -136,6 +137,12 @@ def minilm(file="onnx/model.onnx"):
 
 
 MARKUP = "[bold]<img src=x>[/red]"
+HOSTILE = [
+    MARKUP,
+    "</script><script>alert(1)</script><!--$data",
+    "a  b` `layerdiff mark x` $(touch pwned) 'c' \"d\"",
+    "-x%zz#&=\x1b[2J\nrm -r \u202e.",
+]
 
 
 def faulty_run(cli, *more, name="act"):
@@ -206,3 +213,50 @@ def behind_metadata(engine, name):
     text = json.dumps({"names": {0: "person"}, "stride": 32}).encode()
     Path(name).write_bytes(len(text).to_bytes(4, "little") + text + Path(engine).read_bytes())
     return name
+
+
+def encoder(layers=4, loud=(), size=32):
+    """Named as PyTorch's older exporter does, with a padded sample. In the `loud` layers, FP16 cannot hold a square."""
+    b = Builder()
+    x, mask = b.input("x", [2, 8, size]), b.input("mask", [2, 8], np.int64)
+    hidden = b("Sub", 1.0, b("Cast", b("Unsqueeze", mask, [1], name="/Unsqueeze"), to=1, name="/Cast"), name="/Sub")
+    bias = b("Mul", hidden, float(np.finfo(np.float32).min), name="/Mul")
+    for number in range(layers):
+
+        def node(path, *inputs, at=f"/encoder/layer.{number}", **attributes):
+            return b(path.rpartition("/")[2].partition("_")[0], *inputs, name=f"{at}/{path}", **attributes)
+
+        keys = node("attention/key/MatMul", x, b.normal(size, size, scale=1 / size))
+        scores = node("attention/MatMul", x, node("attention/Transpose", keys, perm=[0, 2, 1]))
+        weights = node("attention/Softmax", node("attention/Add", scores, bias))
+        mixed = node("attention/output/dense/MatMul", node("attention/MatMul_1", weights, x), b.normal(size, size) / 8)
+        gain = np.float32(np.where((np.arange(8) == number) & (number in loud), 200, 1))[:, None]
+        x = node("Mul", node("Add", x, node("act/Tanh", mixed)), gain)
+        centred = node("LayerNorm/Sub", x, node("LayerNorm/ReduceMean", x, [-1]))
+        variance = node("LayerNorm/ReduceMean_1", node("LayerNorm/Pow", centred, 2.0), [-1])
+        x = node("LayerNorm/Div", centred, node("LayerNorm/Sqrt", node("LayerNorm/Add", variance, 1e-3)))
+    return b.model(x), {"x": b.normal(2, 8, size), "mask": np.int64(np.arange(8) < [[8], [5]])}
+
+
+def in_fp16(cli, model, feeds, *more):
+    """A kept run, emulated."""
+    np.savez("in.npz", **feeds)
+    return cli("run", saved(model), "--inputs", "in.npz", "--candidate", "emulate", "--precision", "fp16", *more)
+
+
+def fault_in_a_stretch(cli, name, *more):
+    """Saved outputs that lack the tensor of the node `name`, so that the advice has that name in a command."""
+    model, feeds = small((name, "act", "last"))
+    wrong = changed(model, "act", "Softsign")
+    wrong.graph.output.append(onnx.ValueInfoProto(name="act_out"))
+    results = onnxruntime.InferenceSession(wrong.SerializeToString()).run(None, feeds)
+    np.savez("in.npz", **feeds)
+    np.savez("out.npz", **dict(zip(("last_out", "act_out"), results, strict=True)))
+    Path("my models").mkdir(exist_ok=True)
+    return cli("run", saved(model, "my models/m.onnx"), "--inputs", "in.npz", "--candidate", "out.npz", *more)
+
+
+def words_in_a_shell(command):
+    """What bash hands to layerdiff when this is pasted."""
+    stand_in = 'layerdiff() { printf "%s\\0" "$@"; }; '
+    return subprocess.check_output(["bash", "-c", stand_in + command]).decode().split("\0")[:-1]

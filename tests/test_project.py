@@ -11,9 +11,10 @@ import pytest
 
 import layerdiff
 from layerdiff.cli import group, polygraphy
+from layerdiff.wording.terms import TERMS
 from tests.support import ROOT, changed, commands, environment, recorded, small
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_public_names():
@@ -81,3 +82,21 @@ def test_polygraphys_flags_work_or_say_what_to_type(cli):
     assert cli("run", model, "--onnxrt").report["candidate"]["backend"] == "ort"
     result = cli("run", model, "--onnx-outputs", "mark", "all")
     assert result.code == 2 and "marked without it" in result.err
+
+
+def test_the_glossary_has_each_term_of_the_page():
+    glossary = (ROOT / "docs/glossary.md").read_text(encoding="utf-8")
+    entries = {term for line in re.findall(r"^\| (.*?) \|", glossary, re.MULTILINE) for term in line.split(", ")}
+    assert TERMS.keys() - entries == set()
+
+
+def test_the_changelog_starts_with_this_version():
+    assert re.findall(r"^## (\S+)", PAGES[1].read_text(encoding="utf-8"), re.MULTILINE)[0] == layerdiff.__version__
+
+
+def test_each_command_with_flags_that_a_sentence_prints_is_whole():
+    sources = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("layerdiff/wording/*.py"))
+    printed = re.findall(r'[`"]layerdiff (\w+ -[^`"]*)', sources.replace("{precision}", "fp16"))
+    assert len(printed) >= 2
+    for name, *words in map(str.split, printed):
+        group.commands[name].make_context(name, words)

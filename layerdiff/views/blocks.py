@@ -31,7 +31,8 @@ class Figures:
 
 def largest_seen(report: Report) -> float:
     """No sum of costs is shown as more than this. Large errors overlap, and then do not add in squares."""
-    errors = [error for row in report.outputs for error in (row.rel_l2, row.marked_rel_l2) if error is not None]
+    results = [row for row in report.outputs if not row.state] or report.outputs
+    errors = [error for row in results for error in (row.rel_l2, row.marked_rel_l2) if error is not None]
     errors += [report.worst.error] if report.worst else []
     return max(errors) if errors and all(map(math.isfinite, errors)) else math.inf
 

@@ -133,6 +133,15 @@ def test_unfused_tensors_get_their_onnx_names():
     assert len(report.inside) >= 15 and max(row.rel_l2 for row in report.inside) < 0.01
 
 
+def test_a_tensor_that_the_engine_transposed_is_not_compared():
+    """SegFormer's head has square ones, whose shapes give nothing away."""
+    pytest.importorskip("transformers")
+    path = pytest.importorskip("benchmarks.architectures").export("segformer", Path.cwd())
+    report = bisect(path, path.with_suffix(".npz"))
+    assert report.verdict == "rounding" and len(report.inside) >= 40
+    assert max(row.rel_l2 for row in report.inside) < 0.01
+
+
 def test_an_overflow_is_cured_in_the_engine(cli):
     result = cli("fix", *live("encoder-overflow"), "--precision", "fp16", "-o", "out.onnx")
     assert result.code == 0 and set(result.report["latency_ms"]) == {"fixed", "fp32", "fp16"}

@@ -7,9 +7,10 @@ from pathlib import Path
 import onnx
 import pytest
 
+from benchmarks import quantizers
 from layerdiff.data import history
 from layerdiff.runs import folder
-from tests.support import FIXTURES, MARKUP, faulty_run
+from tests.support import FIXTURES, MARKUP, encoder, faulty_run, in_fp16, saved
 
 app = pytest.importorskip("layerdiff.commands.triage")
 
@@ -30,8 +31,8 @@ def drive(*steps, run=None, size=(80, 24)):
                 seen.append((triage.table.current and triage.table.current.node, "\n".join(lines).replace("\xa0", " ")))
         return seen
 
-    with contextlib.closing(folder.read(run or history.last())) as saved:
-        return asyncio.run(play(app.Triage(saved)))
+    with contextlib.closing(folder.read(run or history.last())) as kept:
+        return asyncio.run(play(app.Triage(kept)))
 
 
 def nodes(*steps):
@@ -81,3 +82,27 @@ def test_a_reproducer_that_is_run(cli):
 def test_without_a_terminal_it_says_what_to_use(cli):
     result = cli("triage", report=False)
     assert result.code == 2 and "layerdiff show" in result.err
+
+
+def test_blocks_open_to_their_layers_and_ranges_put_the_overflow_first(cli):
+    in_fp16(cli, *encoder(loud=[2]))
+    blocks, opened, ranges, layers = drive("v", "enter", "v v", "v", size=(160, 48))
+    square = "/encoder/layer.2/LayerNorm/Pow"
+    assert "5 blocks" in blocks[1] and "✗ layer.2 " in blocks[1] and blocks[0] == square
+    assert "17 layers of layer.2" in opened[1] and "layer.1/" not in opened[1]
+    assert ranges[0] == square and "65,504" in ranges[1] and "times it" in ranges[1]
+    assert "72 layers" in layers[1] and "harmless" in layers[1]
+
+
+def test_quantizers_are_listed_with_what_they_clip(cli):
+    model, samples = quantizers.network(0)
+    other = saved(quantizers.quantized(model, samples), "int8.onnx")
+    top = cli("run", saved(model), "--candidate", "ort", "--candidate-model", other).report["quantizers"]
+    [(node, screen)] = drive("v v v", size=(160, 48))
+    assert node == top[0]["node"] and f"{len(top)} quantizers" in screen and "clipped" in screen
+
+
+def test_a_search_takes_words_in_any_order(cli):
+    in_fp16(cli, *encoder())
+    [(node, screen)] = drive("slash p o w space r full_stop 3 enter")
+    assert node == "/encoder/layer.3/LayerNorm/Pow" and "1 layer with" in screen

@@ -23,7 +23,14 @@ def section(report: Report) -> Html:
     return join(
         table(["entry", "relative error", "remark"], entries),
         tag("p", "Nothing is left over: an honest run errs by as much.") if is_balanced else None,
-        terms("cost", "marked", "unmarked", *["emulation"] * bool(report.emulated), *["honest run"] * is_balanced),
+        terms(
+            "relative error",
+            "cost",
+            "marked",
+            "unmarked",
+            *["emulation"] * bool(report.emulated),
+            *["honest run"] * is_balanced,
+        ),
     )
 
 

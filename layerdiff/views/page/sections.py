@@ -197,5 +197,5 @@ def search(report: Report) -> Html:
         tag("p", f"It took {count(report.builds, 'build')}."),
         folded("Inside the unmarked engine", table(["node", "relative error", "largest difference"], inside)),
         tag("p", sentence, " ", copyable(command)) if command else None,
-        terms(*terms_in(*report.steps)),
+        terms(*terms_in(*report.steps), *["relative error", "largest difference"] * bool(inside)),
     )
