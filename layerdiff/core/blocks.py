@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from layerdiff.core.report import Layer
 
@@ -32,6 +33,19 @@ class Block:
 def without_numbers(name: str) -> str:
     """The same for one place in each layer."""
     return re.sub(r"\d+", "*", name)
+
+
+def patterns_of(names: Iterable[str]) -> list[str]:
+    """One for all the names that differ only by numbers, with * for those that do differ."""
+    groups: dict[str, list[list[str]]] = {}
+    for name in names:
+        groups.setdefault(re.sub(r"\d+", "0", name), []).append(re.split(r"(\d+)", name))
+    columns = (zip(*group, strict=True) for group in groups.values())
+    return ["".join(pieces[0] if len(set(pieces)) == 1 else "*" for pieces in each) for each in columns]
+
+
+def shared_start(paths: Sequence[Sequence[str]]) -> list[str]:
+    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))]
 
 
 def path_of(row: Layer) -> list[str]:

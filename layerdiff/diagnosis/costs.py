@@ -27,6 +27,7 @@ from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import is_unquantized_float
 
 _WORK = 8 << 30  # bytes that all splices together may touch, which takes two cores a second or two
+_A_NODE = 32 << 10  # bytes that take as long as starting one node does
 _MOST_SPLICES = 24  # enough for a dozen blocks, and then to halve the costliest down to single nodes
 _FEWEST_SPLICES = 8  # fewer would tell no block from the next
 _SEARCHED = 3  # blocks, the costliest, in which single nodes are looked for
@@ -81,9 +82,14 @@ def _can_splice(evidence: Evidence) -> bool:
 
 def _add_spliced(evidence: Evidence, rows: Sequence[Layer], blamed: set[str | None]) -> None:
     session = evidence.session
-    budget = min(_WORK // max(weight_bytes(session.model) + sum(session.sizes.values()), 1), _MOST_SPLICES)
+    observed = sum(store.size() for store in evidence.candidate.seen.trace.stores) // len(session.inputs)
+    tensors = max(sum(session.sizes.values()), observed)  # sizes that depend on values cannot be inferred
+    one_run = weight_bytes(session.model) + tensors + _A_NODE * len(session.model.nodes)
+    budget = min(_WORK // one_run, _MOST_SPLICES)
+    if budget < _FEWEST_SPLICES:
+        return
     splices = _Splices(evidence, rows)
-    if budget < _FEWEST_SPLICES or not splices.erring or not splices.outputs:
+    if not splices.erring or not splices.outputs:
         return
     session.progress("Weighing the blocks")
     try:
@@ -135,8 +141,8 @@ def _weigh(splices: "_Splices", ends: Sequence[int], budget: int) -> list[Part]:
         return (part.cost or 0.0) / math.sqrt(len(part))
 
     searched = sorted((each for each in parts if len(each) > 1 and each.cost), key=lambda each: -(each.cost or 0))
-    searched = searched[:_SEARCHED]
-    if searched and len(ends) < budget:
+    searched = [part for part in searched[:_SEARCHED] if len(part) <= 2 ** (budget - len(ends))]  # can be halved to one
+    if searched:
         splices.prepare(end for part in searched for end in range(part.start + 1, part.stop))
     for _ in range(budget - len(ends)):
         if not searched:

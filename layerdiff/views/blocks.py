@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
-from layerdiff.core.blocks import OTHERS, sections_of, span_of, without_numbers
+from layerdiff.core.blocks import OTHERS, sections_of, shared_start, span_of, without_numbers
 from layerdiff.core.report import Report
 from layerdiff.core.text import count, figure
 from layerdiff.views.names import parts_of
@@ -69,7 +69,7 @@ def titled_sections(report: Report) -> list[tuple[str, list[int]]]:
     """Each with its rows, and without the start that all paths share."""
     sections = sections_of(report.layers)
     paths = [parts_of(block.path)[:-1] for block in sections if block.path]
-    shared = "".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
+    shared = "".join(shared_start(paths))
     return [(block.path.removeprefix(shared) or block.name, block.rows) for block in sections]
 
 
@@ -99,7 +99,8 @@ class _Run:
         stem = first.rstrip("0123456789")
         if self.is_series and last.startswith(stem):
             return f"{first} to {last.removeprefix(stem)}"
-        return f"{parts_of(first)[-1]} to {parts_of(last)[-1]}"
+        shared = len(shared_start([parts_of(first)[:-1], parts_of(last)[:-1]]))
+        return f"{''.join(parts_of(first)[: shared + 1]).rstrip('.')} to {parts_of(last)[shared].rstrip('.')}"
 
 
 class Table:
@@ -117,12 +118,14 @@ class Table:
         self._between = [_Run([title], rows) for title, rows in sections if title == OTHERS and matters]
 
     def _merged(self, most: int) -> list[_Run]:
-        """Neighbours join until they fit: first those that are alike, and last one with a finding and one without."""
+        """Neighbours join until they fit: first a series, then those of one module, and last across a finding."""
 
-        def reluctance(pair: tuple[_Run, _Run]) -> tuple[bool, bool, int]:
-            first, second = (run.titles[0] for run in pair)
-            is_alike = pair[0].is_series and pair[1].is_series and pair[0].pattern == pair[1].pattern
-            return self._has_findings[first] != self._has_findings[second], not is_alike, sum(len(x.rows) for x in pair)
+        def reluctance(pair: tuple[_Run, _Run]) -> tuple[bool, bool, int, int]:
+            first, second = pair
+            is_mixed = self._has_findings[first.titles[0]] != self._has_findings[second.titles[0]]
+            is_alike = first.is_series and second.is_series and first.pattern == second.pattern
+            shared = 0 if is_alike else len(shared_start([parts_of(first.titles[0]), parts_of(second.titles[-1])]))
+            return is_mixed, not is_alike, -shared, len(first.rows) + len(second.rows)
 
         runs = list(self._merges[min(each for each in self._merges if each >= min(most, len(self._runs)))])
         while len(runs) > most:

@@ -56,7 +56,8 @@ class _View:
         self._report = report
         self._names = Names(row.node for row in report.layers)
         self._repeats = repeats_among(report.findings, report.layers)
-        self._blocks = blocks.Table(report) if len(report.layers) >= blocks.DEEP else None
+        has_structure = len(report.layers) >= blocks.DEEP and any(row.rel_l2 or row.cost for row in report.layers)
+        self._blocks = blocks.Table(report) if has_structure else None
 
     def draw(self, screen: Screen, room: Room) -> None:
         report = self._report
@@ -99,8 +100,8 @@ class _View:
             screen.line()
 
     def _layers(self, screen: Screen, room: Room) -> None:
-        report = self._report
-        rows = report.layers if room.everything else nodes.chosen(report, room.nodes)
+        report, is_deep = self._report, len(self._report.layers) >= blocks.DEEP
+        rows = report.layers if room.everything else nodes.chosen(report, room.nodes, beside_blocks=is_deep)
         has_blocks = bool(self._blocks and room.blocks and (not report.quantizers or room.quantizers >= _RANKED))
         if self._blocks and has_blocks:
             self._blocks.show(screen, room.blocks)

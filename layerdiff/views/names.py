@@ -2,15 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
+_TELLING = 3  # parts at the end of a name that has no layer
 _PART = re.compile(r"[/.]*[^/.]+(?:\.\d+(?![^/.]))*[/.]?|[/.]+")  # with its number, and the separator after it
 
 
 def parts_of(name: str) -> list[str]:
     return _PART.findall(name)
+
+
+def _layer_in(parts: Sequence[str]) -> int | None:
+    """The place of the part that numbers its layer: `h.3` rather than `gpt2`, or else `layer3`."""
+    numbered = (at for form in (r"[._]\d+[/.]$", r"\d[/.]$") for at, x in enumerate(parts[:-1]) if re.search(form, x))
+    return next(numbered, None)
 
 
 class Names:
@@ -21,30 +28,26 @@ class Names:
         self._tails = Counter("".join(each[start:]).lstrip("/") for each in parts for start in range(len(each)))
 
     def short(self, name: str) -> str:
-        """From its first numbered part on, or as much earlier as it takes to be the only one."""
+        """From its layer on, or as much earlier as it takes to be the only one."""
         parts = parts_of(name)
-        numbered = next((at for at, part in enumerate(parts[:-1]) if re.search(r"\d[/.]$", part)), None)
-        latest = max(len(parts) - 3, 0) if numbered is None else numbered
-        for start in range(latest, -1, -1):
+        layer = _layer_in(parts)
+        for start in range(max(len(parts) - _TELLING, 0) if layer is None else layer, -1, -1):
             if self._tails[rest := "".join(parts[start:]).lstrip("/")] == 1:
                 return rest
         return name
 
 
 def fitted(name: str, width: int) -> str | None:
-    """With whole parts left out before the last, which keeps the layer and the node. None if that is not enough."""
+    """With whole parts left out, but never its layer or its last. None if that is not enough."""
     if cell_len(name) <= width:
         return name
     parts = parts_of(name)
-    numbered = next((at for at, part in enumerate(parts[:-1]) if re.search(r"\d[/.]$", part)), 0)
-    for start in range(1, numbered + 1):
-        if cell_len(short := "…" + "".join(parts[start:])) <= width:
-            return short
-    lead = "…" * bool(numbered)
-    for stop in range(len(parts) - 2, numbered, -1):
-        if cell_len(short := f"{lead}{''.join(parts[numbered:stop])}…{parts[-2][-1]}{parts[-1]}") <= width:
-            return short
-    return None
+    layer = _layer_in(parts)
+    forms = [f"…{''.join(parts[start:])}" for start in range(1, len(parts) if layer is None else layer + 1)]
+    if layer is not None:
+        lead, last = "…" if layer else "", parts[-2][-1] + parts[-1]
+        forms += [f"{lead}{''.join(parts[layer:stop])}…{last}" for stop in range(len(parts) - 2, layer, -1)]
+    return next((each for each in forms if cell_len(each) <= width), None)
 
 
 def tail(name: str, width: int) -> str:

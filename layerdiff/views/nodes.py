@@ -53,8 +53,8 @@ def costliest(layers: Iterable[Layer]) -> list[Layer]:
     return sorted(weighed, key=lambda row: -(row.cost or 0))
 
 
-def chosen(report: Report, most: int) -> list[Layer]:
-    """In graph order: the findings' nodes, or without any the costliest."""
+def chosen(report: Report, most: int, *, beside_blocks: bool) -> list[Layer]:
+    """In graph order: the findings' nodes, or without any the costliest. Beside blocks, only a cost earns a row."""
     layers, quantized = report.layers, {row.node for row in report.quantizers}
     if len(layers) <= FEW and most >= Room.nodes:
         return layers
@@ -66,7 +66,7 @@ def chosen(report: Report, most: int) -> list[Layer]:
     ]
     ranked = [row for row in named if row]
     if not ranked and not report.quantizers and not hides_when_marked(report):
-        ranked = costliest(layers)
+        ranked = [row for row in costliest(layers) if row.cost or not beside_blocks]
     wanted = {row.tensor for row in ranked[:most]}
     return [row for row in layers if row.tensor in wanted]
 
@@ -112,9 +112,12 @@ def show_all(screen: Screen, report: Report) -> None:
 def show_depth(screen: Screen, layers: Sequence[Layer], shown: int) -> None:
     more = f"  … {count(len(layers) - shown, 'more tensor' if shown else 'tensor')} (--all)" * (shown < len(layers))
     errors = [row.rel_l2 if row.rel_l2 <= 1 else 1.0 for row in layers if row.rel_l2 and not row.harmless]
-    lead = f"{more}  error by depth "
-    bars, highest = error_bars(errors, max(min(_BARS, screen.width - len(lead) - 11), 4)) if errors else ("", 0.0)
-    screen.line(f"{lead}{bars} to {figure(highest)}" if errors else f"{lead}none", "dim")
+    if not errors:
+        screen.line(f"{more}  no error in the marked run", "dim")
+        return
+    lead, room = f"{more}  error by depth ", screen.width - len(f" to {figure(1.0)}")
+    bars, highest = error_bars(errors, max(min(_BARS, room - len(lead)), 1))
+    screen.line(f"{lead}{bars} to {figure(highest)}", "dim")
 
 
 def first_outside(report: Report, name: str | None = None) -> str | None:

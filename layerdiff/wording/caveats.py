@@ -28,7 +28,7 @@ def _mismatched(fact: caveats.Mismatched) -> str:
 def _as_a_whole(fact: caveats.JudgedAsAWhole) -> str:
     return (
         f"The {len(fact.nodes)} nodes up to {fact.nodes[-1]} were judged only as a whole, so a fault smaller "
-        "than their rounding together would not show."
+        "than their rounding together may not show."
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from layerdiff.core.text import capitalized, count, figure, quoted, relative
 from layerdiff.diagnosis.peaks import Peak
 from layerdiff.diagnosis.rules.finer import Finer
-from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, RangeLoss, UnweighedOverflow
+from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, LesserOverflows, RangeLoss, UnweighedOverflow
 from layerdiff.diagnosis.rules.saturation import CostlySaturation, OtherIntegerKernels, Saturation
 from layerdiff.diagnosis.rules.unmarked_overflow import (
     MayOverflowUnmarked,
@@ -74,6 +74,14 @@ def _harmless(fact: HarmlessOverflows) -> str:
     return (
         f"Harmless: values leave the format's range in {count(len(fact.nodes), 'node')} ({quoted(fact.nodes, 2)}), "
         "as attention masks do. None of that reaches an output."
+    )
+
+
+@say.register
+def _lesser(fact: LesserOverflows) -> str:
+    return (
+        f"Overflows in {count(len(fact.nodes), 'node')} ({quoted(fact.nodes, 1)}) cost the outputs up to "
+        f"{relative(fact.cost)} each, which is too little for a finding."
     )
 
 

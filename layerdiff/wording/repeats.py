@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layerdiff.core.blocks import path_of, without_numbers
+from layerdiff.core.blocks import path_of, patterns_of, shared_start, without_numbers
 from layerdiff.core.report import Finding, Layer
 from layerdiff.core.text import count, quoted
 from layerdiff.core.vocabulary import Cause
@@ -30,7 +30,7 @@ class Repeat:
         if len(self.findings) == 1:
             return self.example.message
         names = [each.nodes[-1] for each in self.findings]
-        patterns = list(dict.fromkeys(map(without_numbers, names)))
+        patterns = patterns_of(names)
         named = patterns if len(patterns) < len(names) and all("/" in each or "." in each for each in names) else names
         verb = _VERBS.get(self.example.cause, "has this finding")
         return f"{self._subject} {verb} {self._extent}: {quoted(named, 2)}. The first: {self.example.message}"
@@ -44,17 +44,14 @@ class Repeat:
 
     @property
     def _extent(self) -> str:
-        layers = {_layer_of(row) for row in self.rows}
-        if not layers or None in layers or len(layers) == 1:
+        """A layer is the first numbered block in which the nodes' paths part."""
+        paths = [path_of(row) for row in self.rows]
+        depth = len(shared_start(paths))
+        layers = {tuple(path[: depth + 1]) for path in paths}
+        if not paths or not all(len(layer) > depth and layer[-1][-1].isdigit() for layer in layers):
             return f"in {count(len(self.findings), 'place')}"
         times = "" if len(layers) == len(self.findings) else f"{len(self.findings)} times, "
         return f"{times}in {count(len(layers), 'layer')}"
-
-
-def _layer_of(row: Layer) -> tuple[str, ...] | None:
-    path = path_of(row)
-    numbered = next((at for at, part in enumerate(path) if part[-1].isdigit()), None)
-    return tuple(path[: numbered + 1] if numbered is not None else path) or None
 
 
 def repeats_among(findings: Sequence[Finding], layers: Sequence[Layer]) -> list[Repeat]:

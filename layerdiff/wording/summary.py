@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from layerdiff.core.blocks import without_numbers
+from layerdiff.core.blocks import patterns_of
 from layerdiff.core.options import DEFAULT_TOLERANCE
 from layerdiff.core.text import capitalized, count, listing, quoted, relative
 from layerdiff.core.vocabulary import Precision, Role
@@ -19,7 +19,7 @@ _NAMED = 3  # nodes; more are given by the pattern of their names, if they have 
 def _findings(fact: summary.Findings) -> str:
     causes = listing(dict.fromkeys(finding.cause for finding in fact.findings))
     places = [finding.nodes[0] for finding in fact.findings if len(finding.nodes) == 1]
-    patterns = list(dict.fromkeys(map(without_numbers, places)))
+    patterns = patterns_of(places)
     repeats = len(places) > _NAMED and 2 * len(patterns) <= len(places)
     at = f", at {quoted(patterns if repeats else places, _NAMED)}" if places else ""
     return f"{count(len(fact.findings), 'finding')}: {causes}{at}."

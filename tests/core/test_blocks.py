@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerdiff.core.blocks import path_of, sections_of, tree_of
+from layerdiff.core.blocks import path_of, patterns_of, sections_of, tree_of
 from layerdiff.core.report import Layer
 
 
@@ -49,3 +49,7 @@ def test_each_row_lies_in_one_place(names):
     everything = list(range(len(names)))
     assert sorted(leaves(tree_of(rows(*names)))) == everything
     assert sorted(row for block in sections_of(rows(*names)) for row in block.rows) == everything
+
+
+def test_a_pattern_keeps_the_numbers_that_do_not_differ():
+    assert patterns_of(["/gpt2/h.3/ln_1", "/gpt2/h.10/ln_1", "/gpt2/ln_f"]) == ["/gpt2/h.*/ln_1", "/gpt2/ln_f"]

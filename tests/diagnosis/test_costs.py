@@ -113,3 +113,14 @@ def test_an_engines_tensor_is_shown_only_if_its_values_bear_its_name_out(tensors
         rows = [Layer(x[:-4], "", x, **evidence.compare(x, store, right).figures()) for x in store.names]
         found, first = borne_out(evidence, store, rows, wrong_output)
     assert [row.node for row in found] == kept and (first and first.node) == departed
+
+
+@pytest.mark.parametrize(("weight", "is_harmless"), [(0.1, False), (1e-4, True)])
+def test_an_overflow_that_costs_too_little_for_a_finding_is_not_called_harmless(weight, is_harmless):
+    """The quotient is 1, and 0 once the square has overflowed. The rounding beside it costs the outputs more."""
+    text = """(float[64,64] x) => (float[64,64] y) {big = Mul(x, k) square = Mul(big, big) root = Sqrt(square)
+        one = Div(big, root) less = Mul(one, w) up = Add(x, far) down = Sub(up, far) y = Add(down, less)}"""
+    model = parsed(text, k=np.float32(80), w=np.float32(weight), far=np.float32(40))
+    report = compare(model, {"x": X}, **FP16)
+    assert report.verdict == "rounding" and bool(by_node(report)["square_node"].harmless) == is_harmless
+    assert [note.startswith("Harmless") for note in report.notes] == [is_harmless]

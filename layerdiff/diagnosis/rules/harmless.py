@@ -6,7 +6,7 @@ from layerdiff.core.report import Layer
 from layerdiff.core.vocabulary import Harmless
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.diagnosis.rules.ranges import HarmlessOverflows
+from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, LesserOverflows
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FP16
 from layerdiff.numerics.stats import Tally
@@ -20,6 +20,7 @@ def label_harmless(evidence: Evidence, found: Conclusions, rows: Sequence[Layer]
     """`passes` says that the outputs are sound and within their limit, with nothing allowed."""
     side, by_tensor = evidence.candidate, {row.tensor: row for row in rows}
     blamed = {name for finding in found.findings for name in finding.nodes}
+    blamed |= {name for note in found.notes if isinstance(note, LesserOverflows) for name in note.nodes}
     weighed = {name for note in found.notes if isinstance(note, HarmlessOverflows) for name in note.nodes}
     live = evidence.session.live(side.model)
     for row in (each for each in rows if each.node not in blamed):

@@ -66,6 +66,14 @@ class HarmlessOverflows(Fact):
     nodes: Sequence[str]
 
 
+@dataclass(frozen=True)
+class LesserOverflows(Fact):
+    """Overflows that do reach an output, each by too little to be a finding: by `cost` at most."""
+
+    nodes: Sequence[str]
+    cost: float
+
+
 def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     side = evidence.candidate
     errors = [*(row.left.rel_l2 for row in evidence.ledger.rows), *(gap.error for gap in evidence.ledger.standing.gaps)]
@@ -83,6 +91,7 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     past_limit = so_far.past_limit(evidence)
     below_faults = evidence.model.reach(name for each in so_far.findings for name in each.own_tensors) | accounted
     spoiled = spoiled_operands(evidence, closed_nodes(evidence))
+    lesser: dict[str, float] = {}
     inherited: set[str] = set()  # below a loss that was found here
     for name in events:
         is_heir = name in inherited and not (_event(evidence, name) is Event.OVERFLOW and _anyway(evidence, name))
@@ -97,13 +106,25 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
             continue
         elif spoiled and not evidence.model.reach([name]).isdisjoint(spoiled):
             doubts.append(UnweighedOverflow(side.node(name)))
+        elif name in effects and _is_felt(evidence, name, effects[name]):
+            lesser[side.node(name).name] = cost_of(effects[name])
         elif name in effects or not worth_weighing[Event.OVERFLOW] or not past_limit:
             harmless.append(side.node(name).name)
         elif not evidence.model.reach([name]).isdisjoint(past_limit):
             doubts.append(UnweighedOverflow(side.node(name)))
     # Where FP16 is widened, no overflow reaches an output, and another note says what a GPU would make of them.
-    notes = [HarmlessOverflows(harmless)] if harmless and not side.setup.traits.widens_fp16 else []
+    notes: list[Fact] = []
+    if lesser and not side.setup.traits.widens_fp16:
+        notes.append(LesserOverflows(list(lesser), max(lesser.values())))
+    if harmless and not side.setup.traits.widens_fp16:
+        notes.append(HarmlessOverflows(harmless))
     return Conclusions(findings=findings, doubts=doubts, notes=notes, accounted=accounted)
+
+
+def _is_felt(evidence: Evidence, name: str, effect: Effect) -> bool:
+    """Whether it costs the outputs that ship more than one rounding does."""
+    sample = evidence.candidate.judgements[name].sample
+    return cost_of(effect) > FP16.unit and not evidence.absent_when_plain(effect, sample)
 
 
 def _event(evidence: Evidence, name: str) -> Event:

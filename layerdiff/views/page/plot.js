@@ -10,9 +10,11 @@ let pointed = null;
 
 // An error of 1 is a total loss, so the scale ends there.
 const levelOf = (figure) => Math.log10(Math.min(size(figure), 1));
+const plotted = (key) => layers.map((layer) => ({ layer, level: levelOf(layer[key]) })).filter((each) => !each.layer.harmless && each.level > -Infinity);
+const SERIES = { total: plotted("total"), own: plotted("own") };
 
 function powersOfTen() {
-  const levels = (key) => layers.filter((layer) => !layer.harmless && size(layer[key]) > 0).map((layer) => levelOf(layer[key])).sort((a, b) => a - b);
+  const levels = (key) => Float64Array.from(SERIES[key], (each) => each.level).sort();
   const [totals, owns] = [levels("total"), levels("own")];
   const high = Math.ceil(Math.max(totals.at(-1) ?? -7, owns.at(-1) ?? -7));
   const [total, own] = [totals[Math.floor(totals.length * LOWEST_SHARE)], owns[owns.length >> 1]];
@@ -32,8 +34,8 @@ function drawPlot() {
   const width = plot.clientWidth;
   const x = (layer) => left + 8 + (Math.max(depths[layer.index] - 1, 0) * (width - left - right - 8)) / Math.max(steps - 1, 1);
   const y = (level) => top + ((HIGH - Math.max(level, LOW)) / (HIGH - LOW)) * (height - top - bottom);
-  const pointsOf = (key) => layers.filter((layer) => !layer.harmless && size(layer[key]) > 0).map((layer) => ({ layer, x: x(layer), y: y(levelOf(layer[key])) }));
-  const at = (point) => `${point.x.toFixed(1)} ${point.y.toFixed(1)}`;
+  const pointsOf = (key) => SERIES[key].map(({ layer, level }) => ({ layer, x: x(layer), y: y(level) }));
+  const places = (series) => [...new Set(series.map((each) => `${Math.round(each.x)} ${Math.round(each.y)}`))]; // a pixel is drawn once
   const upright = (layer, kind) => add(plot, "path", { class: kind, d: `M${x(layer).toFixed(1)} ${top}V${y(LOW)}` });
   const [totals, owns] = [pointsOf("total"), pointsOf("own")];
   const harmless = layers.filter((layer) => layer.harmless).map((layer) => ({ layer, x: x(layer), y: 6 }));
@@ -49,9 +51,9 @@ function drawPlot() {
   if (!points.length) add(plot, "text", { x: left + 20, y: height / 2 }, "No tensor differs from the reference's.");
   if (selected?.observed) upright(selected, "cursor");
   layers.filter((layer) => layer.finding).slice(0, MOST_LINES).forEach((layer) => upright(layer, "blame"));
-  add(plot, "path", { class: "own", d: owns.map((point) => `M${at(point)}h0`).join("") });
-  add(plot, "path", { class: "total", d: totals.map((point, number) => `${number ? "L" : "M"}${at(point)}`).join("") + "h0".repeat(totals.length > 0) });
-  add(plot, "path", { class: "harmless", d: harmless.map((point) => `M${at(point)}h0`).join("") });
+  add(plot, "path", { class: "own", d: places(owns).map((place) => `M${place}h0`).join("") });
+  add(plot, "path", { class: "total", d: totals.length ? `M${places(totals).join("L")}h0` : "" });
+  add(plot, "path", { class: "harmless", d: places(harmless).map((place) => `M${place}h0`).join("") });
   add(plot, "circle", { id: "ring", r: 6 });
   point(points.find((each) => each.layer === pointed?.layer));
 }
