@@ -82,8 +82,8 @@ class _View:
     def _header(self, screen: Screen, room: Room) -> None:
         report = self._report
         (candidate, ours), (reference, theirs) = sides_of(report)
-        screen.paragraph(f"{ours} · {outputs.size_of(report)}", candidate, "dim", _LABEL)
-        screen.paragraph(theirs, reference, "dim", _LABEL)
+        screen.paragraph(ours, candidate, "dim", _LABEL)
+        screen.paragraph(f"{theirs} · {outputs.size_of(report)}", reference, "dim", _LABEL)
         others = len(report.setup[room.setup :])
         screen.paragraph(" ".join([*report.setup[: room.setup], *[f"… {others} more (--all)"] * bool(others)]))
         screen.line()

@@ -156,7 +156,8 @@ def numpy_checks(shown: Sequence[Output]) -> list[tuple[str, list[str]]]:
 
 
 def _checks(screen: Screen, shown: Sequence[Output], room: Room, *, is_only_output: bool) -> None:
-    checks = numpy_checks(shown)[: room.checks]
+    every = numpy_checks(shown)
+    checks = every[: room.checks]
     if checks and room.extras >= Room.extras:
         screen.paragraph(MARGIN, indent=2, quiet=True)
     for check, names in checks:
@@ -167,6 +168,8 @@ def _checks(screen: Screen, shown: Sequence[Output], room: Room, *, is_only_outp
         if not is_only_output:
             screen.line(f"  {comment}", "dim")
         screen.line(f"  {check}")
+    if checks and len(every) > len(checks):
+        screen.line(f"  … {len(every) - len(checks)} more (--all)", "dim")
 
 
 def _tolerances(shown: Sequence[Output]) -> Iterator[tuple[str, str, Tolerance]]:

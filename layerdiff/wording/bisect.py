@@ -35,6 +35,7 @@ def _reference_in_turn(_: reference.ReferenceInTurn) -> str:
 def _window(fact: layers.Window) -> str:
     failures = {"outside the tolerance": fact.outside, "faulty": fact.faulty}
     found = ", ".join(f"{number} {how}" for how, number in failures.items() if number)
+    found += ", none faulty" if fact.outside and not fact.faulty else ""
     return f"Tensors {fact.tensors.start + 1} to {fact.tensors.stop} of {fact.total}: {found or 'all pass'}."
 
 
@@ -51,7 +52,7 @@ def _confirmation_failed(_: confirm.ConfirmationFailed) -> str:
 @say.register
 def _alone(fact: confirm.FirstDivergenceAlone) -> str:
     if fact.repeats:
-        return f"With only {fact.node} marked, its inputs pass and its output fails."
+        return f"With only {fact.node} marked, its inputs are within the tolerance, and its output is not."
     return f"With only {fact.node} marked, this does not repeat: it depends on what else is marked."
 
 

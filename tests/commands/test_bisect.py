@@ -94,7 +94,7 @@ def test_bisect_finds_what_run_finds_in_few_builds():
     report, whole = bisect(model, feeds, **options), compare(model, feeds, **options)
     assert findings(report) == findings(whole) == [("fault", [node])]
     assert report.first_divergence == whole.first_divergence and report.builds <= 2 * math.log2(400)
-    assert any("its inputs pass and its output fails" in step for step in report.steps)
+    assert any("its inputs are within the tolerance, and its output is not" in step for step in report.steps)
 
 
 def test_an_error_that_dies_out_is_still_the_first():
