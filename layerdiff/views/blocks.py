@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, groupby, pairwise
 
 from layerdiff.core.blocks import OTHERS, sections_of, shared_start, span_of, without_numbers
 from layerdiff.core.report import Report
 from layerdiff.core.text import count, figure
 from layerdiff.views.names import parts_of
-from layerdiff.views.nodes import blamed, cost_of
+from layerdiff.views.nodes import blamed, cost_of, marked
 from layerdiff.views.screen import Screen
 
 DEEP = 40  # rows; fewer are taken in without a summary
+_MERGED_WITH_CARE = 100  # sections; that takes the square of their number, so more are first joined evenly
 _WORTH_A_LINE = 0.5  # of the costliest block's cost, for the nodes between the blocks
 
 
@@ -110,12 +111,21 @@ class Table:
         self._summary, sections = Summary(report), titled_sections(report)
         figures = {title: self._summary.of(rows) for title, rows in sections}
         self._has_findings = {title: bool(each.findings) for title, each in figures.items()}
-        self._runs = [_Run([title], rows, title == span_of(rows)) for title, rows in sections if title != OTHERS]
+        self._runs = self._few([each for each in sections if each[0] != OTHERS])
         self._merges = {len(self._runs): self._runs}  # by their length; a shorter one goes on from the nearest
-        dearest = max(figures[run.title].cost or 0 for run in self._runs)
+        dearest = max(each.cost or 0 for title, each in figures.items() if title != OTHERS)
         between = figures.get(OTHERS)
         matters = between is not None and (between.findings or (between.cost or 0) > dearest * _WORTH_A_LINE)
         self._between = [_Run([title], rows) for title, rows in sections if title == OTHERS and matters]
+
+    def _few(self, sections: Sequence[tuple[str, list[int]]]) -> list[_Run]:
+        length, runs = -(-len(sections) // _MERGED_WITH_CARE), []
+        for _, alike in groupby(sections, key=lambda each: self._has_findings[each[0]]):
+            neighbours = list(alike)
+            for start in range(0, len(neighbours), length):
+                titles, rows = zip(*neighbours[start : start + length], strict=True)
+                runs.append(_Run(titles, sorted(chain(*rows)), titles[0] == span_of(rows[0])))
+        return runs
 
     def _merged(self, most: int) -> list[_Run]:
         """Neighbours join until they fit: first a series, then those of one module, and last across a finding."""
@@ -138,12 +148,13 @@ class Table:
     def show(self, screen: Screen, most: int) -> None:
         runs = [*self._merged(most - len(self._between)), *self._between]
         figures = [self._summary.of(run.rows) for run in runs]
-        is_weighed, has_findings = any(each.cost for each in figures), any(each.findings for each in figures)
+        heads = ["nodes", "error after"]
+        if any(each.cost for each in figures):
+            heads.append("cost")
         rows = []
         for run, each in zip(runs, figures, strict=True):
-            cells = [f"{'✗' * bool(each.findings):<2}{run.title}", f"{each.nodes:,}"]
-            cells += ["-" if run in self._between else figure(each.error)]
-            cells += [cost_of(each.cost, each.estimated)] * is_weighed
-            cells += [count(each.findings, "finding") if each.findings else ""] * has_findings
-            rows.append((cells, "red" * bool(each.findings)))
-        screen.table(["  block", "nodes", "error after", *["cost"] * is_weighed, *[""] * has_findings], rows)
+            error = "-" if run in self._between else figure(each.error)
+            cells = [f"{each.nodes:,}", error, cost_of(each.cost, each.estimated)][: len(heads)]
+            found = count(each.findings, "finding") if each.findings else ""
+            rows.append(([marked(run.title, bool(found)), *cells, found], "red" if found else ""))
+        screen.table(["  block", *heads, ""], rows)

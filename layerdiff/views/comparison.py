@@ -85,7 +85,7 @@ class _View:
         screen.paragraph(ours, candidate, "dim", _LABEL)
         screen.paragraph(f"{theirs} · {outputs.size_of(report)}", reference, "dim", _LABEL)
         others = len(report.setup[room.setup :])
-        screen.paragraph(" ".join([*report.setup[: room.setup], *[f"… {others} more (--all)"] * bool(others)]))
+        screen.paragraph(" ".join(report.setup[: room.setup]) + (f" … {others} more (--all)" if others else ""))
         screen.line()
 
     def _steps(self, screen: Screen, room: Room) -> None:

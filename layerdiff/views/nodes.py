@@ -23,7 +23,7 @@ def arithmetic(row: Layer) -> str:
 
 
 def cost_of(cost: float | None, estimated: bool) -> str:
-    return "~" * estimated + figure(cost)
+    return f"~{figure(cost)}" if estimated else figure(cost)
 
 
 def largest_difference(row: Difference) -> str:
@@ -71,46 +71,64 @@ def chosen(report: Report, most: int, *, beside_blocks: bool) -> list[Layer]:
     return [row for row in layers if row.tensor in wanted]
 
 
+def marked(text: str, has_finding: bool) -> str:
+    """As the first cell of a row."""
+    return f"✗ {text}" if has_finding else f"  {text}"
+
+
+def _cells(row: Layer, heads: Sequence[str]) -> list[str]:
+    cells = {
+        "node": f"{row.node}  ({why_harmless(row)})" if row.harmless else row.node,
+        "op": row.op,
+        "own error": figure(row.own_error),
+        "total": figure(row.rel_l2),
+        "cost": cost_of(row.cost, row.cost_estimated),
+        "largest diff": largest_difference(row),
+        "ran in": arithmetic(row),
+        "atol, rtol": f"{row.suggested.atol:g}, {row.suggested.rtol:g}" if row.suggested else "-",
+    }
+    return [cells[head] for head in heads]
+
+
+def _style(row: Layer, nodes: set[str]) -> str:
+    if row.node in nodes:
+        return "red"
+    return "dim" if row.harmless else ""
+
+
 def show(screen: Screen, report: Report, rows: Sequence[Layer], names: Names) -> None:
     """A harmless row has its label in place of figures that would only alarm."""
-    nodes, is_weighed = blamed(report), any(row.cost for row in rows)
-    heads = ["  node", "op", "own error", "total", *["cost"] * is_weighed, "ran in"]
-    table: list[list[str]] = []
-    for row in rows:
-        costs = [cost_of(row.cost, row.cost_estimated)] * is_weighed
-        figures = [figure(row.own_error), figure(row.rel_l2), *costs, arithmetic(row)]
-        table.append([f"{'✗' * (row.node in nodes):<2}{names.short(row.node)}", row.op, *figures])
-    room = screen.room_for_names(heads, table)
+    nodes, heads = blamed(report), ["op", "own error", "total", "cost", "ran in"]
+    if not any(row.cost for row in rows):
+        heads.remove("cost")
+    table = [[marked(names.short(row.node), row.node in nodes), *_cells(row, heads)] for row in rows]
+    room = screen.room_for_names(["", *heads], table)
     is_tight = max(cell_len(cells[0]) for cells in table) > room
-    for row, cells in zip(rows, table, strict=True):
+    lines: list[Row] = []
+    for row, (name, op, *figures) in zip(rows, table, strict=True):
         if is_tight:
-            cells[0] = cells[0].removesuffix(f"/{row.op}")  # the next column has it
-        elif row.module and "/" not in row.node and (module := fitted(row.module, room - cell_len(cells[0]) - 4)):
-            cells[0] += f" in {module}"
-    lines: list[Row] = [
-        ([*cells[:2], f"harmless ({row.harmless})"], "dim") if row.harmless else (cells, "red" * (row.node in nodes))
-        for row, cells in zip(rows, table, strict=True)
-    ]
-    screen.table(heads, lines)
+            name = name.removesuffix(f"/{op}")  # the next column has it
+        elif row.module and "/" not in row.node and (module := fitted(row.module, room - cell_len(f"{name} in "))):
+            name = f"{name} in {module}"
+        lines.append(([name, op, *([f"harmless ({row.harmless})"] if row.harmless else figures)], _style(row, nodes)))
+    screen.table(["  node", *heads], lines)
 
 
 def show_all(screen: Screen, report: Report) -> None:
     """Names come last and whole, to be searched for."""
-    nodes, is_suggested = blamed(report), any(row.suggested for row in report.layers)
-    heads = ["  own error", "total", "cost", "largest diff", "ran in", *["atol, rtol"] * is_suggested, "op", "node"]
-    rows: list[Row] = []
-    for row in report.layers:
-        suggested = f"{row.suggested.atol:g}, {row.suggested.rtol:g}" if row.suggested else "-"
-        errors = [f"{'✗' * (row.node in nodes):<2}{figure(row.own_error)}", figure(row.rel_l2)]
-        others = [cost_of(row.cost, row.cost_estimated), largest_difference(row), arithmetic(row)]
-        name = f"{row.node}  ({why_harmless(row)})" if row.harmless else row.node
-        style = "red" if row.node in nodes else "dim" if row.harmless else ""
-        rows.append(([*errors, *others, *[suggested] * is_suggested, row.op, name], style))
-    screen.table(heads, rows, whole_names=True)
+    nodes, heads = blamed(report), ["total", "cost", "largest diff", "ran in", "atol, rtol", "op", "node"]
+    if not any(row.suggested for row in report.layers):
+        heads.remove("atol, rtol")
+    rows = [
+        ([marked(figure(row.own_error), row.node in nodes), *_cells(row, heads)], _style(row, nodes))
+        for row in report.layers
+    ]
+    screen.table(["  own error", *heads], rows, whole_names=True)
 
 
 def show_depth(screen: Screen, layers: Sequence[Layer], shown: int) -> None:
-    more = f"  … {count(len(layers) - shown, 'more tensor' if shown else 'tensor')} (--all)" * (shown < len(layers))
+    others = len(layers) - shown
+    more = f"  … {count(others, 'more tensor' if shown else 'tensor')} (--all)" if others else ""
     errors = [row.rel_l2 if row.rel_l2 <= 1 else 1.0 for row in layers if row.rel_l2 and not row.harmless]
     if not errors:
         screen.line(f"{more}  no error in the marked run", "dim")
@@ -118,6 +136,10 @@ def show_depth(screen: Screen, layers: Sequence[Layer], shown: int) -> None:
     lead, room = f"{more}  error by depth ", screen.width - len(f" to {figure(1.0)}")
     bars, highest = error_bars(errors, max(min(_BARS, room - len(lead)), 1))
     screen.line(f"{lead}{bars} to {figure(highest)}", "dim")
+
+
+def _is_coarse_rounding(row: Layer) -> bool:
+    return row.arithmetic not in (None, Precision.FP32) and not row.errs_grossly
 
 
 def first_outside(report: Report, name: str | None = None) -> str | None:
@@ -132,7 +154,7 @@ def first_outside(report: Report, name: str | None = None) -> str | None:
         detail = f"{dims(row.shape)} for {dims(row.reference_shape)}"
     elif row.harmless:
         detail = str(why_harmless(row))
-    elif row.node not in blamed(report) and row.arithmetic not in (None, Precision.FP32):
+    elif _is_coarse_rounding(row) and row.node not in blamed(report):
         detail = f"by {arithmetic(row)} rounding"
     else:
         detail = f"{percent(row.outside or 0)} of its elements"

@@ -48,9 +48,7 @@ def show(screen: Screen, report: Report, room: Room) -> None:
 
 
 def by_importance(report: Report) -> list[Output]:
-    """Results before a cache. Of those, any that fails a requirement, the one that is past the limit, the measured
-    ones, and then the furthest off.
-    """
+    """Results before a cache. First those that fail, then those that are measured, and then the furthest off."""
 
     def covered(metrics: Iterable[Metric]) -> set[str]:
         return {name for each in metrics for name in (each.output, *each.output.split(","))}
@@ -82,20 +80,23 @@ def cells(shown: Sequence[Output], most_parts: float) -> Iterator[list[str]]:
 
 def _table(screen: Screen, shown: Sequence[Output], room: Room) -> None:
     columns = 4 if any(row.suggested for row in shown) else 3
-    rows = cells(shown, max(room.outputs // len(shown) // 2, 2 * (len(shown) == 1)))
+    rows = cells(shown, max(room.outputs // 2, 2) // len(shown))
     heads = ["  output", "rel. error", "largest diff", "suggested"]
     screen.table(heads[:columns], [([f"  {name}", *rest][:columns], "") for name, *rest in rows])
 
 
 def _left_out(screen: Screen, rows: Sequence[Output]) -> None:
-    for kind, group in (
-        ("more output", [x for x in rows if not x.state]),
-        ("state output", [x for x in rows if x.state]),
-    ):
-        if group:
-            worst = max(group, key=size_of_error)
-            how = f"up to {figure(worst.rel_l2)} in {worst.name}" if worst.rel_l2 else "all identical"
-            screen.paragraph(f"… {count(len(group), kind)}, {how} (--all)", indent=2, quiet=True)
+    results, state = [row for row in rows if not row.state], [row for row in rows if row.state]
+    if results:
+        screen.paragraph(f"… {count(len(results), 'more output')}, {_at_worst(results)} (--all)", indent=2, quiet=True)
+    if state:
+        what = f"the state in {count(len(state), 'output')}"
+        screen.paragraph(f"… {what}, {_at_worst(state)} (--all)", indent=2, quiet=True)
+
+
+def _at_worst(rows: Sequence[Output]) -> str:
+    worst = max(rows, key=size_of_error)
+    return f"up to {figure(worst.rel_l2)} in {worst.name}" if worst.rel_l2 else "all identical"
 
 
 def worst_sentence(report: Report) -> Iterator[str]:

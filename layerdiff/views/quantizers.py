@@ -8,6 +8,7 @@ from layerdiff.views.nodes import cost_of
 from layerdiff.views.screen import Screen
 from layerdiff.wording.quantization import module_to_name
 
+_HEAD = "  quantized tensor"
 _LESSER = ("type", "range used", "worst cost")  # the columns that give way to long names
 
 
@@ -48,9 +49,9 @@ def show(screen: Screen, report: Report, most: int) -> None:
         return [[title, *(cells_of(row)[head] for head in heads)] for title, row in zip(titles, shown, strict=True)]
 
     heads = heads_for(shown)
-    if max(map(len, titles)) > screen.room_for_names(["", *heads], table(heads)):
+    if max(map(len, [_HEAD, *titles])) > screen.room_for_names(["", *heads], table(heads)):
         heads = [head for head in heads if head not in _LESSER]
-    screen.table(["  quantized tensor", *heads], [(cells, "") for cells in table(heads)])
+    screen.table([_HEAD, *heads], [(cells, "") for cells in table(heads)])
     if len(shown) < len(report.quantizers):
         screen.line(f"  … {len(report.quantizers) - len(shown):,} more (--all)", "dim")
 

@@ -149,10 +149,17 @@ def _in_room(cell: str, indent: int, room: int) -> str | None:
 
 
 def _wrapped(content: str, room: int, commands: Sequence[str], widest: int) -> Iterator[str]:
-    """A command is known by its text, since a name in it may hold quotes of any kind."""
+    """A command is known by its text, since a name in it may hold quotes of any kind.
+
+    One that fills a line gets that line bare, so that the whole line can be pasted.
+    """
     known = [re.escape(f"`{each}`") for each in commands]
     line = ""
     for word in re.findall(rf"(?:{'|'.join([*known, _QUOTED])}|\S)+", content):
+        if cell_len(word) > room // 2 and (bare := word.removesuffix(".")[1:-1]) in commands:
+            yield from filter(None, [line, bare])
+            line = ""
+            continue
         is_path = word.startswith('"') and " " not in word
         if is_path and cell_len(word) > widest and (short := fitted(word[1:], room - 1)):
             word = f'"{short}'

@@ -119,7 +119,7 @@ def test_the_output_that_matters_comes_first_and_a_cache_takes_one_line():
     outputs = [Output(f"present.{at}", rel_l2=0.5, state=True) for at in range(60)]
     outputs += [Output("fine", rel_l2=1e-4), Output("broken", rel_l2=float("nan"))]
     screen = screen_of(replace(EMPTY, outputs=outputs))
-    assert screen.index("broken") < screen.index("fine") and screen.count("present") == 1 and "60 state" in screen
+    assert screen.index("broken") < screen.index("fine") and screen.count("present") == 1 and "state in 60" in screen
 
 
 @settings(max_examples=20)
@@ -199,7 +199,7 @@ def test_an_optimization_points_at_no_node(cli):
 def test_a_printed_command_survives_being_pasted(cli, name):
     result = fault_in_a_stretch(cli, name)
     [marking] = result.report["findings"][0]["commands"]
-    assert any(marking in line for line in result.out.splitlines()) and "\x1b" not in result.out
+    assert marking in map(str.strip, result.out.splitlines()) and "\x1b" not in result.out
     words = words_in_a_shell(marking)
     assert words[:4] == ["mark", "my models/m.onnx", "--from", name] and not Path("pwned").exists()
     assert cli(*words).code == 0
@@ -231,3 +231,10 @@ def test_the_advice_on_a_quantized_model_works_too(cli):
 def test_fix_without_a_model_or_a_run_says_what_to_do(cli):
     result = cli("fix", "--precision", "fp16")
     assert result.code == 2 and "layerdiff run" in result.err
+
+
+def test_hundreds_of_blocks_share_lines_but_not_with_a_finding():
+    layers = [Layer(f"/blocks.{at // 2}/n{at}", "Add", f"t{at}", rel_l2=1e-3) for at in range(1000)]
+    found = Finding("fault", ["/blocks.123/n246"], "Wrong.", tensor="t246")
+    screen = screen_of(replace(EMPTY, layers=layers, findings=[found]))
+    assert re.search(r"^✗ blocks\.123 +2 ", screen, re.M) and re.search(r" to 499 ", screen) and fits(screen, 80)

@@ -14,7 +14,7 @@ class Finer(Enum):
     FLAG = auto()  # --precision fp32, which was not given
     WITHOUT_TF32 = auto()  # in a build that layerdiff does not make, or that did not heed the flag
     BUILD = auto()  # the same for a 16-bit format
-    MODEL = auto()  # the file's own types are narrow, which no flag undoes
+    MODEL = auto()  # the file's own types are narrow, and its weights rounded for good
     REFERENCE = auto()  # the candidate is in FP32 already
 
 

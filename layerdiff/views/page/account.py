@@ -28,8 +28,8 @@ def section(report: Report) -> Html:
             "cost",
             "marked",
             "unmarked",
-            *["emulation"] * bool(report.emulated),
-            *["honest run"] * is_balanced,
+            "emulation" if report.emulated else None,
+            "honest run" if is_balanced else None,
         ),
     )
 

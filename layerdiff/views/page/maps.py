@@ -56,7 +56,7 @@ def _of_nodes(run: Run) -> Iterator[Html]:
     named = [each for repeat in repeats for each in repeat.findings[:_OF_A_PATTERN]]
     named = [each for each in named if each.nodes and each.cause not in _NOT_IN_THE_NODE]
     chosen = {each.tensor: each.sample for each in named[:_OF_FINDINGS] if each.tensor in run.rows}
-    for row in nodes.costliest(report.layers)[: 0 if report.findings else _OF_A_SOUND_RUN]:
+    for row in [] if report.findings else nodes.costliest(report.layers)[:_OF_A_SOUND_RUN]:
         chosen[row.tensor] = row.worst.sample if row.worst else run.samples[0]
     for tensor, sample in chosen.items():
         if tensor and sample in run.samples:

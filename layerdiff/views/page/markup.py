@@ -62,8 +62,8 @@ def facts(pairs: Iterable[tuple[str, str | Iterable[str] | None]], kind: str = "
     return tag("dl", items, class_=kind) if items else Html()
 
 
-def terms(*names: str) -> Html:
-    return facts(((name, TERMS[name]) for name in dict.fromkeys(names)), "terms")
+def terms(*names: str | None) -> Html:
+    return facts(((name, TERMS[name]) for name in dict.fromkeys(names) if name), "terms")
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:

@@ -74,7 +74,7 @@ def of_outputs(report: Report) -> Html:
         folded(f"The state that is fed back, in {count(len(state), 'output')}", _outputs(state)),
         items(sentences),
         join(tag("p", outputs.MARGIN), items(checks)) if checks else None,
-        terms("relative error", "largest difference", *["tolerance"] * bool(checks)) if ranked else None,
+        terms("relative error", "largest difference", "tolerance" if checks else None) if ranked else None,
     )
 
 
@@ -197,5 +197,5 @@ def search(report: Report) -> Html:
         tag("p", f"It took {count(report.builds, 'build')}."),
         folded("Inside the unmarked engine", table(["node", "relative error", "largest difference"], inside)),
         tag("p", sentence, " ", copyable(command)) if command else None,
-        terms(*terms_in(*report.steps), *["relative error", "largest difference"] * bool(inside)),
+        terms(*terms_in(*report.steps), *(("relative error", "largest difference") if inside else ())),
     )
