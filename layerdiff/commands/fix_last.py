@@ -21,7 +21,7 @@ def from_saved_run(
     if precision in SIXTEEN_BIT and "candidate_model" not in given:
         arguments.pop("candidate_model", None)  # a mix is made from the original
     if "candidate" not in given and not _can_verify(arguments["candidate"], precision):
-        arguments = {name: value for name, value in arguments.items() if name != "candidate"}
+        arguments = {name: value for name, value in arguments.items() if name not in ("candidate", "provider_options")}
     return {name: value for name, value in arguments.items() if name in accepted}
 
 

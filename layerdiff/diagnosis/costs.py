@@ -86,7 +86,7 @@ def _add_spliced(evidence: Evidence, rows: Sequence[Layer], blamed: set[str | No
     tensors = max(sum(session.sizes.values()), observed)  # sizes that depend on values cannot be inferred
     one_run = weight_bytes(session.model) + tensors + _A_NODE * len(session.model.nodes)
     budget = min(_WORK // one_run, _MOST_SPLICES)
-    if budget < _FEWEST_SPLICES:
+    if budget < _FEWEST_SPLICES or one_run > session.workspace.memory:
         return
     splices = _Splices(evidence, rows)
     if not splices.erring or not splices.outputs:

@@ -7,7 +7,7 @@ import numpy as np
 
 from layerdiff.backends.capabilities import PrebuiltEngine
 from layerdiff.core.report import Layer, Pairing, Place
-from layerdiff.core.vocabulary import COARSE_FLOATS, Precision
+from layerdiff.core.vocabulary import COARSE_FLOATS, SIXTEEN_BIT, Precision
 from layerdiff.data.capture import Paired
 from layerdiff.diagnosis.evidence import Evidence, SideEvidence
 from layerdiff.graph.operators import Trait
@@ -96,12 +96,12 @@ def _peak(side: SideEvidence, name: str, tally: Tally | None) -> float | None:
 
 
 def _format_limit(side: SideEvidence, name: str, row: Layer) -> float | None:
-    """A node that only moves values, or that is wrong, shows no arithmetic. Then its result's storage tells."""
-    if row.peak is None:
+    """A node that is wrong shows no arithmetic, so beside a 16-bit format its own is not known."""
+    judgement, permitted = side.judgements[name], side.assumed.formats_of(side.stretches[name])
+    known = [judgement.arithmetic] if judgement.event else [row.arithmetic, *permitted.intersection(judgement.stored)]
+    if row.peak is None or (not any(known) and not permitted.isdisjoint(SIXTEEN_BIT)):
         return None
-    judgement = side.judgements[name]
-    stored = [each for each in judgement.stored if each in side.assumed.formats_of(side.stretches[name])]
-    return coarsest([judgement.arithmetic] if judgement.event else [row.arithmetic, *stored]).largest
+    return coarsest(known).largest
 
 
 def first_divergence(rows: Sequence[Layer]) -> Place | None:

@@ -15,14 +15,14 @@ _LABEL = 18  # columns
 
 
 def show(screen: Screen, generation: Generation, *, brief: bool) -> None:
-    for label, text in lines(generation, screen.width - _LABEL - _QUOTES, brief=brief):
+    lines = of_decoder(generation, screen.width - _LABEL - _QUOTES, brief=brief)
+    for label, text in (("error by step", _by_step(generation.errors)), *lines):
         screen.paragraph(text, f"  {label}", "dim", indent=_LABEL)
     screen.line()
 
 
-def lines(generation: Generation, longest: int, *, brief: bool = False) -> Iterator[tuple[str, str]]:
-    """Each with its label. `longest` is for the generated text, in characters."""
-    yield "error by step", _by_step(generation.errors)
+def of_decoder(generation: Generation, longest: int, *, brief: bool = False) -> Iterator[tuple[str, str]]:
+    """Lines with their labels. `longest` is for the generated text, in characters."""
     if generation.top1_agreement is None:
         return
     if generation.text:

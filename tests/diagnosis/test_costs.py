@@ -49,6 +49,7 @@ def test_a_fault_has_its_findings_cost_and_lends_none_to_its_neighbours():
     wrong = "/encoder/layer.1/act/Tanh"
     report = compare(model, feeds, candidate_model=changed(model, wrong, "Softsign"), **FP16)
     assert by_node(report)[wrong].cost == report.findings[0].cost > 0.03
+    assert by_node(report)[wrong].format_limit is None  # nothing shows what it ran in
     assert max(row.cost or 0 for row in report.layers if row.node != wrong) < 2e-3
     assert {row.harmless for row in report.layers} == {None, "mask"}  # no error below it is said to fade
 

@@ -352,3 +352,14 @@ def test_minilm_fits_in_a_small_page_without_its_weights(cli, page):
     assert len(result.out.splitlines()) <= 40 and not re.search(r"e\+\d\d", result.out)
     page.open("page")
     assert not page(".badge.bad, #tree .step5") and page.js("return performance.getEntriesByType('resource')") == []
+
+
+def test_the_page_of_a_search_has_its_steps_and_its_reproducer(cli, page):
+    result = cli("bisect", *live("ort-hidden-norm"), "--candidate", "ort", "--repro", "repro", "--html", "page.html")
+    if not result.findings:
+        pytest.skip("this ONNX Runtime has the fault no more")
+    page.open("page", 840)
+    assert page.texts("#bisection li") == result.report["steps"]
+    assert page.copied(page("#bisection .copy")[0]) == f"cd repro && {result.report['reproducer']['command']}"
+    assert len(page(".box.blamed")) == len(result.findings[0][1]) and not page("#maps a")
+    assert page.js("return document.documentElement.scrollWidth") <= 840

@@ -11,7 +11,7 @@ from layerdiff.core.report import Report
 from layerdiff.runs.run import Run
 from layerdiff.views import comparison, nodes, outputs
 from layerdiff.views.page import account, data, maps, scale, sections
-from layerdiff.views.page.markup import Html, facts, join, tag, terms
+from layerdiff.views.page.markup import Html, facts, join, prose, tag, terms
 from layerdiff.wording.repeats import repeats_among
 from layerdiff.wording.runs import SOUND_WHEN_MARKED
 from layerdiff.wording.terms import VERDICTS, terms_in
@@ -62,7 +62,7 @@ def _header(report: Report) -> Html:
     return join(
         tag("h1", tag("span", report.verdict, class_=f"verdict exit{report.exit_code}"), " ", report.model),
         tag("p", VERDICTS.get(report.verdict), class_="quiet"),
-        tag("p", report.summary, class_="summary"),
+        tag("p", prose(report.summary), class_="summary"),
         facts(sides),
         terms("candidate", "reference", *terms_in(report.summary)),
     )
@@ -86,7 +86,7 @@ def _plot(report: Report) -> Html:
         tag("ul", (tag("li", tag("i", class_=kind), label) for kind, label in marks.items()), class_="marks"),
         tag("svg", id="plot", tabindex=0, role="slider", aria_label="The nodes in graph order", aria_valuemin=1),
         tag("p", id="pointed"),
-        tag("p", first) if first else None,
+        tag("p", prose(first)) if first else None,
         terms("total error", "own error", *terms_in(_if_hidden(report) or "", first or "")),
     )
 

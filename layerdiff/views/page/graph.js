@@ -1,5 +1,6 @@
 
 // The nodes around a finding. The browser lays the boxes out, and the edges follow them.
+const MOST_ACROSS = 7; // boxes fit side by side in the narrowest window that has them so
 const graphs = [];
 
 function addGraph(holder, boxes) {
@@ -16,6 +17,7 @@ function addGraph(holder, boxes) {
     const error = add(box.element, "span", {}, node.harmless ? "harmless" : node.observed ? "own error " : "unobserved");
     if (node.observed && !node.harmless) add(error, "span", { class: "figure" }, node.own);
   }
+  holder.classList.toggle("tall", ranks.length > MOST_ACROSS);
   graphs.push({ holder, drawing, boxes });
 }
 

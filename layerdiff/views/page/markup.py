@@ -40,6 +40,12 @@ def about(cost: str) -> str:
     return cost.replace("~", "≈")
 
 
+def prose(sentence: str) -> Html:
+    """A browser would break a line at the minus of an exponent."""
+    pieces = re.split(r"(\d[\d.]*e-\d+)", sentence)
+    return join(tag("span", piece, class_="figure") if number % 2 else piece for number, piece in enumerate(pieces))
+
+
 def node_link(node: str, text: str | None = None) -> Html:
     return tag("a", text or node, href=f"#node={quote(printable(node))}")
 
@@ -52,9 +58,9 @@ def copyable(command: str) -> Html:
 def with_commands(sentence: str, commands: Sequence[str]) -> Html:
     """Only these become code. A name in the sentence may look like a command too."""
     if not commands:
-        return join(sentence)
+        return prose(sentence)
     pieces = re.split(f"`({'|'.join(map(re.escape, commands))})`", sentence)
-    return join(copyable(piece) if number % 2 else piece for number, piece in enumerate(pieces))
+    return join(copyable(piece) if number % 2 else prose(piece) for number, piece in enumerate(pieces))
 
 
 def facts(pairs: Iterable[tuple[str, str | Iterable[str] | None]], kind: str = "facts") -> Html:
@@ -87,5 +93,5 @@ def folded(summary: str, *content: str | Iterable[str] | None) -> Html:
 
 
 def items(lines: Iterable[str]) -> Html:
-    listed = [tag("li", each) for each in lines]
+    listed = [tag("li", each if isinstance(each, Html) else prose(each)) for each in lines]
     return tag("ul", listed) if listed else Html()

@@ -27,6 +27,11 @@ const [LOW, HIGH] = powersOfTen();
 let steps = 0;
 const depths = layers.map((layer) => (steps += size(layer.total) > 0 || size(layer.own) > 0 || layer.finding ? 1 : 0));
 
+function labelOf(power) {
+  const isFloor = power === LOW && [...SERIES.total, ...SERIES.own].some((each) => each.level < LOW);
+  return power ? `${isFloor ? "≤ " : ""}1.0e-${String(-power).padStart(2, "0")}` : "1 or more";
+}
+
 function drawPlot() {
   const plot = byId("plot");
   if (!plot) return;
@@ -44,7 +49,7 @@ function drawPlot() {
   plot.setAttribute("aria-valuemax", layers.length);
   for (let power = LOW; power <= HIGH; power++) {
     add(plot, "path", { class: "grid", d: `M${left} ${y(power)}H${width - right}` });
-    add(plot, "text", { x: left - 6, y: y(power), dy: 4, "text-anchor": "end" }, power ? `1.0e-${String(-power).padStart(2, "0")}` : "1 or more");
+    add(plot, "text", { x: left - 6, y: y(power), dy: 4, "text-anchor": "end" }, labelOf(power));
   }
   add(plot, "text", { x: left, y: height - 6 }, "inputs");
   add(plot, "text", { x: width - right, y: height - 6, "text-anchor": "end" }, `outputs, after ${counted(layers.length, "tensor")}`);

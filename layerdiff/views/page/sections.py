@@ -18,11 +18,13 @@ from layerdiff.views.page.markup import (
     join,
     long_table,
     node_link,
+    prose,
     table,
     tag,
     terms,
     with_commands,
 )
+from layerdiff.views.page.scale import step_of
 from layerdiff.wording import metrics as words
 from layerdiff.wording.repeats import Repeat
 from layerdiff.wording.terms import CAUSES, WITNESSES, terms_in
@@ -38,12 +40,12 @@ def findings(repeats: Sequence[Repeat]) -> Html:
 
 def _finding(repeat: Repeat) -> Html:
     finding = repeat.example
-    each_one = items(join(node_link(each.nodes[-1]), ": ", each.message) for each in repeat.findings[1:])
+    each_one = items(join(node_link(each.nodes[-1]), ": ", prose(each.message)) for each in repeat.findings[1:])
     return tag(
         "article",
         tag("h3", finding.cause),
         tag("p", CAUSES.get(finding.cause), class_="quiet"),
-        tag("p", repeat.message),
+        tag("p", prose(repeat.message)),
         tag("p", tag("b", "Next: "), with_commands(finding.advice, finding.commands)) if finding.advice else None,
         tag("div", class_="graph"),
         facts(_particulars(finding)),
@@ -111,11 +113,14 @@ def metrics(report: Report) -> Html:
 def steps(report: Report) -> Html:
     if report.generation is None:
         return Html()
-    lines = list(generation.lines(report.generation, sys.maxsize))
-    errors = [[f"step {step}", figure(error)] for step, error in enumerate(report.generation.errors)]
+    lines = list(generation.of_decoder(report.generation, sys.maxsize))
+    errors = [
+        [f"step {step}", join(tag("i", class_=f"step{step_of(error)}"), figure(error))]
+        for step, error in enumerate(report.generation.errors)
+    ]
     return join(
-        facts(lines),
-        folded("The error at each step", table(["step", "relative error"], errors)),
+        facts((label, prose(text)) for label, text in lines),
+        long_table(["step", "relative error"], errors),
         folded("The text of each sequence", items(report.generation.text if report.generation.sequences > 1 else ())),
         terms("relative error", *terms_in(*(part for line in lines for part in line))),
     )
