@@ -139,5 +139,5 @@ class _View:
 
 def _terms(has_nodes: bool, has_costs: bool) -> str:
     own = " Own error: what the node adds." if has_nodes else ""
-    cost = " Cost: at the outputs." if has_costs else ""
+    cost = " Cost: at the outputs." if has_costs else " No cost was measured."
     return f"Errors are relative.{own}{cost}"
