@@ -73,7 +73,7 @@ class Harmless(Word):
 
     MASK = "mask"  # its values lie past the format's range on purpose, and none of that reaches an output
     NEAR_ZERO = "near-zero"  # its values are far smaller than its operands', so their rounding is large beside them
-    FADES = "fades"  # the outputs below it are within their limit all the same
+    FADES = "fades"  # the outputs are sound, and err far less
     ARTIFACT = "artifact"  # it is wrong only as it is returned
     UNUSED = "unused"  # no output that counts depends on it
 

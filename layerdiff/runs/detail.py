@@ -56,7 +56,7 @@ class Values:
 
     @classmethod
     def as_shipped(cls, run: Run, output: str, sample: int) -> "Values":
-        """An output of the unmarked run, against the reference's."""
+        """An output, from the unmarked run where there was one, against the reference's."""
         ours, theirs = (run.sides[role].shipped for role in (Role.CANDIDATE, Role.REFERENCE))
         return (
             cls(ours.get(output, sample), theirs.get(output, sample)) if output in ours and output in theirs else cls()

@@ -70,12 +70,13 @@ class Run:
     def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The keywords that repeat the run with these on top, as long as its files are as they were."""
         if self.origin.arguments is None:
-            raise InputError("That run was given objects in Python, and no files. Call `layerdiff.bisect` with them.")
+            raise InputError(
+                "That run was given objects in Python, and no files. Name files, or call `layerdiff.bisect` with them."
+            )
         for path, change in self.origin.changes().items():
             state = "has changed since the last run" if change is FileChange.CHANGED else "is not here any more"
             raise InputError(
-                f"{path} {state}, so that run cannot be continued. "
-                "Name the files: `layerdiff bisect MODEL --inputs FILE`."
+                f"{path} {state}, so that run cannot be continued. Name the files, as MODEL and --inputs FILE."
             )
         for role, side in ((Role.CANDIDATE, self.report.candidate), (Role.REFERENCE, self.report.reference)):
             if side.interpreter and f"{role}_python" not in given:

@@ -30,37 +30,42 @@ class Figures:
     findings: int
 
 
-def largest_seen(report: Report) -> float:
-    """No sum of costs is shown as more than this. Large errors overlap, and then do not add in squares."""
+def _largest_seen(report: Report) -> float:
     results = [row for row in report.outputs if not row.state] or report.outputs
     errors = [error for row in results for error in (row.rel_l2, row.marked_rel_l2) if error is not None]
     errors += [report.worst.error] if report.worst else []
     return max(errors) if errors and all(map(math.isfinite, errors)) else math.inf
 
 
+def together(report: Report, costs: Sequence[float]) -> float:
+    """Costs add in squares. Large ones overlap, so adding never takes them past what the outputs were seen to have.
+
+    One alone may be past that: a fault that both sides share is weighed against the right value.
+    """
+    return min(math.hypot(*costs), max([_largest_seen(report), *costs]))
+
+
 class Summary:
     """Gives the figures of any block of one report."""
 
     def __init__(self, report: Report) -> None:
-        self._layers, self._blamed = report.layers, blamed(report)
+        self._report, self._blamed = report, blamed(report)
         self._ends = Counter(finding.nodes[-1] for finding in report.findings if finding.nodes)
         # Nodes that were weighed together have one cost, so a block that holds them all has theirs exactly.
         self._groups = Counter(row.cost for row in report.layers if row.cost_estimated)
-        self._seen = largest_seen(report)
-        self._is_quantized = bool(report.quantizers)
 
     def of(self, positions: Sequence[int]) -> Figures:
-        rows = [self._layers[at] for at in positions]
+        rows = [self._report.layers[at] for at in positions]
         costs = [row.cost for row in rows if row.cost is not None]
         groups = Counter(row.cost for row in rows if row.cost_estimated)
-        is_cut = any(self._is_quantized or number < self._groups[cost] for cost, number in groups.items())
+        is_cut = any(self._report.quantizers or number < self._groups[cost] for cost, number in groups.items())
         errors = [row.rel_l2 for row in rows if row.rel_l2 is not None and not row.harmless]
         nodes = {row.node for row in rows}
         is_known = any(costs) or len(costs) == len(rows)
         return Figures(
             nodes=len(nodes),
             error=next(filter(None, reversed(errors)), 0.0 if errors else None),
-            cost=min(math.hypot(*costs), self._seen) if is_known else None,
+            cost=together(self._report, costs) if is_known else None,
             estimated=is_cut,
             findings=sum(self._ends[name] for name in nodes) or int(not nodes.isdisjoint(self._blamed)),
         )

@@ -125,3 +125,24 @@ def test_an_overflow_that_costs_too_little_for_a_finding_is_not_called_harmless(
     report = compare(model, {"x": X}, **FP16)
     assert report.verdict == "rounding" and bool(by_node(report)["square_node"].harmless) == is_harmless
     assert [note.startswith("Harmless") for note in report.notes] == [is_harmless]
+
+
+@pytest.mark.parametrize(("last", "label"), [("Identity(down)", None), ("Add(less, x)", "fades")])
+def test_an_error_that_a_loose_limit_accepts_is_not_said_to_fade(last, label):
+    text = f"""(float[64,64] x) => (float[64,64] y) {{
+        up = Add(x, far) down = Sub(up, far) less = Mul(down, k) y = {last}}}"""
+    report = compare(parsed(text, far=np.float32(300), k=np.float32(0.01)), {"x": X}, max_error=0.5, **FP16)
+    rows = by_node(report)
+    assert report.verdict == "rounding" and rows["down_node"].rel_l2 > 0.05 and rows["y_node"].harmless is None
+    assert (rows["down_node"].harmless is None) == (label is None)
+    assert rows["less_node"].harmless == (label or "unused")
+
+
+def test_nan_below_a_mask_is_not_harmless():
+    """A wrong factor takes the scores so low that the mask's Add overflows in every place, and the softmax is NaN."""
+    text = """(float[64,64] x, float[64,64] hidden) => (float[64,64] y) {
+        mask = Mul(hidden, k) size = Abs(x) scores = Mul(size, w) masked = Add(scores, mask) y = Softmax(masked)}"""
+    right, wrong = (parsed(text, k=np.float32(-1e30), w=np.float32(w)) for w in (-1e-4, -1e3))
+    feeds = {"x": X + 5, "hidden": np.ones_like(X)}
+    rows = by_node(compare(right, feeds, candidate_model=wrong, **FP16))
+    assert rows["mask_node"].harmless == "mask" and rows["y_node"].new_nan and rows["y_node"].harmless is None

@@ -16,6 +16,7 @@ from layerdiff import compare
 from layerdiff.core.report import Finding, Layer, Output, Report, Side, Tolerance
 from layerdiff.core.text import command, printable
 from layerdiff.views import comparison
+from layerdiff.views.blocks import together
 from layerdiff.views.names import Names, fitted
 from layerdiff.views.screen import Screen
 from layerdiff.wording.repeats import repeats_among
@@ -238,3 +239,8 @@ def test_hundreds_of_blocks_share_lines_but_not_with_a_finding():
     found = Finding("fault", ["/blocks.123/n246"], "Wrong.", tensor="t246")
     screen = screen_of(replace(EMPTY, layers=layers, findings=[found]))
     assert re.search(r"^✗ blocks\.123 +2 ", screen, re.M) and re.search(r" to 499 ", screen) and fits(screen, 80)
+
+
+def test_costs_add_up_to_what_was_seen_at_most_but_a_shared_fault_keeps_its_own():
+    report = replace(EMPTY, outputs=[Output("y", rel_l2=0.6)])
+    assert [together(report, costs) for costs in ([0.3, 0.4], [0.5, 0.5], [0.9, 0.1])] == [0.5, 0.6, 0.9]

@@ -1,7 +1,9 @@
 """Which of the errors that look large do not matter, and why. A row is called so only on evidence."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
 
+from layerdiff.core.options import Options
 from layerdiff.core.report import Layer
 from layerdiff.core.vocabulary import Harmless
 from layerdiff.diagnosis.evidence import Evidence
@@ -11,9 +13,9 @@ from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FP16
 from layerdiff.numerics.stats import Tally
 
-_STANDS_OUT = 3  # times the error that comes in; a node's own rounding can double that
+_STANDS_OUT = 3  # times the error that comes in, or that the outputs have; one more rounding can double an error
 _FAR_SMALLER = 10  # times, than its operands; a mean of a hundred values around zero is
-_LOOKS_LARGE = 0.02  # relative error; that of the default limit, whichever the user chose
+_LOOKS_LARGE = Options.max_error  # the default limit, whichever the user chose
 
 
 def label_harmless(evidence: Evidence, found: Conclusions, rows: Sequence[Layer], *, passes: bool) -> None:
@@ -22,7 +24,7 @@ def label_harmless(evidence: Evidence, found: Conclusions, rows: Sequence[Layer]
     blamed = {name for finding in found.findings for name in finding.nodes}
     blamed |= {name for note in found.notes if isinstance(note, LesserOverflows) for name in note.nodes}
     weighed = {name for note in found.notes if isinstance(note, HarmlessOverflows) for name in note.nodes}
-    live = evidence.session.live(side.model)
+    live, far_above_the_outputs = evidence.session.live(side.model), _STANDS_OUT * _at_the_outputs(evidence)
     for row in (each for each in rows if each.node not in blamed):
         status = side.judgements[row.tensor].status
         operands = [by_tensor[name] for name in side.stretches[row.tensor].sources if name in by_tensor]
@@ -31,22 +33,36 @@ def label_harmless(evidence: Evidence, found: Conclusions, rows: Sequence[Layer]
         elif side.node(row.tensor).index not in live:
             row.harmless = Harmless.UNUSED if status is Status.FAULT or _looks_large(row) else None
         elif status is Status.SOUND:
-            row.harmless = _of_sound_row(evidence, row, operands, weighed, passes=passes)
+            fades = passes and row.tensor not in evidence.outputs and _is_past(row, far_above_the_outputs)
+            row.harmless = _of_sound_row(evidence, row, operands, weighed, fades=fades)
 
 
 def _looks_large(row: Layer) -> bool:
-    return not (row.rel_l2 or 0) <= _LOOKS_LARGE or not (row.own_error or 0) <= _LOOKS_LARGE
+    return _is_past(row, _LOOKS_LARGE)
+
+
+def _is_past(row: Layer, error: float) -> bool:
+    """NaN is past any."""
+    return not (row.rel_l2 or 0) <= error or not (row.own_error or 0) <= error
+
+
+def _at_the_outputs(evidence: Evidence) -> float:
+    """The largest error of a result, marked or not. A loose limit or a requirement can pass a large one."""
+    state = evidence.session.scope.state
+    results = [name for name in evidence.outputs if name not in state] or list(evidence.outputs)
+    tallies = (each[name] for each in (evidence.outputs, evidence.totals) for name in results if name in each)
+    return max((tally.rel_l2 for tally in tallies), default=math.inf)
 
 
 def _of_sound_row(
-    evidence: Evidence, row: Layer, operands: Sequence[Layer], weighed: Container[str], *, passes: bool
+    evidence: Evidence, row: Layer, operands: Sequence[Layer], weighed: Container[str], *, fades: bool
 ) -> Harmless | None:
     if row.node in weighed:
         return Harmless.MASK
-    is_out_of_range = (row.peak or 0) >= FP16.largest or not _is_finite(evidence.totals, row)
-    if _looks_large(row) and is_out_of_range and (passes or _is_only_masked(evidence, row, operands)):
+    is_out_of_range = (row.peak or 0) >= (row.format_limit or FP16.largest) or not _is_finite(evidence.totals, row)
+    if _looks_large(row) and is_out_of_range and (fades or _is_only_masked(evidence, row, operands)):
         return Harmless.MASK
-    if not passes:
+    if not fades:
         return None
     stands_out = (row.rel_l2 or 0) > _STANDS_OUT * evidence.incoming(row.tensor) > 0
     if stands_out and (row.outside or _looks_large(row)) and _is_near_zero(row, operands):
@@ -62,10 +78,10 @@ def _is_near_zero(row: Layer, operands: Sequence[Layer]) -> bool:
 
 
 def _is_only_masked(evidence: Evidence, row: Layer, operands: Sequence[Layer]) -> bool:
-    """Whether a mask is all that is out of range here."""
+    """Whether a mask is all that is out of range here. No mask is NaN."""
     masks = [each for each in operands if each.harmless is Harmless.MASK]
     others = [each for each in operands if each.harmless is not Harmless.MASK]
-    return bool(masks) and all(_is_finite(evidence.totals, each) for each in others)
+    return bool(masks) and not row.new_nan and all(_is_finite(evidence.totals, each) for each in others)
 
 
 def _is_finite(totals: Mapping[str, Tally], row: Layer) -> bool:

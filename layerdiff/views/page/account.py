@@ -1,13 +1,12 @@
 """The account of the outputs' error: what was seen, and what is known to cause it."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from layerdiff.core.report import Finding, Layer, Quantizer, Report
 from layerdiff.core.text import count, figure, percent, sample_names
 from layerdiff.core.vocabulary import Cause, Verdict
 from layerdiff.views import outputs
-from layerdiff.views.blocks import largest_seen
+from layerdiff.views.blocks import together
 from layerdiff.views.page.markup import Html, join, node_link, table, tag, terms
 from layerdiff.wording.phrases import output_or_part
 from layerdiff.wording.repeats import repeats_among
@@ -22,12 +21,11 @@ def section(report: Report) -> Html:
     is_balanced = report.verdict in (Verdict.MATCH, Verdict.ROUNDING) and not report.allowed
     return join(
         table(["entry", "relative error", "remark"], entries),
-        tag("p", "Nothing is left over: an honest run errs by as much.") if is_balanced else None,
+        tag("p", "Nothing is left over: an honest run can err by as much.") if is_balanced else None,
         terms(
             "relative error",
             "cost",
             "marked",
-            "unmarked",
             "emulation" if report.emulated else None,
             "honest run" if is_balanced else None,
         ),
@@ -38,12 +36,12 @@ def _seen(report: Report) -> Iterator[Entry]:
     worst = report.worst
     if worst is None:
         first = outputs.by_importance(report)[0]
-        yield tag("b", f'Seen in "{first.name}", unmarked'), figure(first.rel_l2), ""
+        yield tag("b", f'Seen in "{first.name}"'), figure(first.rel_l2), ""
         return
     where = sample_names([worst.sample], report.samples, outputs.steps_of(report)) if report.samples > 1 else ""
     is_padded = any(worst.output in each.axes for each in report.padding) and report.max_error is not None
     remark = ", ".join(filter(None, [where, "padding aside" if is_padded else None]))
-    yield tag("b", f"Seen in {output_or_part(worst.output, worst.part)}, unmarked"), figure(worst.error), remark
+    yield tag("b", f"Seen in {output_or_part(worst.output, worst.part)}"), figure(worst.error), remark
 
 
 def _causes(report: Report) -> Iterator[Entry]:
@@ -65,7 +63,7 @@ def _causes(report: Report) -> Iterator[Entry]:
 
 
 def _together(report: Report, rows: Sequence[Layer] | Sequence[Quantizer]) -> str:
-    return figure(min(math.hypot(*(row.cost or 0 for row in rows)), largest_seen(report)))
+    return figure(together(report, [row.cost or 0 for row in rows]))
 
 
 def _finding(kind: str, findings: Sequence[Finding]) -> Entry:
@@ -83,7 +81,7 @@ def _finding(kind: str, findings: Sequence[Finding]) -> Entry:
 def _yardsticks(report: Report) -> Iterator[Entry]:
     name = report.worst.output if report.worst else outputs.by_importance(report)[0].name
     for row in (each for each in report.outputs if each.name == name and each.marked_rel_l2 is not None):
-        yield "The same output, marked", figure(row.marked_rel_l2), f"all of it; unmarked {figure(row.rel_l2)}"
+        yield "The same output, marked", figure(row.marked_rel_l2), f"as a whole, where {figure(row.rel_l2)} was seen"
     for precision, error in report.emulated.items():
         yield f"An emulation of {precision.upper()}", figure(error), "rounding to nearest"
     if report.max_error is not None:

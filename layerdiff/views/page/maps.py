@@ -35,7 +35,7 @@ def section(run: Run) -> Html:
         ),
         scale.key("Relative error"),
         tag("div", figures, class_="maps"),
-        terms("own error", "replay", "unmarked"),
+        terms("own error", "replay"),
     )
 
 
@@ -45,7 +45,7 @@ def _of_output(run: Run) -> Iterator[Html]:
     for name in [*hidden, *(row.name for row in outputs.by_importance(report))][:1]:
         is_worst = report.worst is not None and report.worst.sample in run.samples
         sample = report.worst.sample if report.worst and is_worst else run.samples[0]
-        title = join("Output ", name, ", unmarked, against the reference")
+        title = join("Output ", name, ", against the reference")
         yield _figure(run, title, Values.as_shipped(run, name, run.position_of(sample)), sample)
 
 
