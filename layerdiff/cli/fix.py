@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 import click
@@ -35,10 +36,10 @@ def command(
         raise click.UsageError("Give MODEL or --run, not both.")
     from layerdiff.cli.answering import answering
     from layerdiff.commands.fix import fix
-    from layerdiff.commands.fix_last import from_saved_run, unused_name
+    from layerdiff.commands.fix_last import from_saved_run
     from layerdiff.core.options import Options
     from layerdiff.core.vocabulary import Precision
-    from layerdiff.data.files import check_target
+    from layerdiff.data.files import check_target, unused
     from layerdiff.data.inputs import files_of
     from layerdiff.views import fix as view
 
@@ -49,7 +50,7 @@ def command(
         model = given.pop("model")
     inputs = given.pop("inputs", None)
     options = Options(**given)
-    output = output or unused_name(model, precision)
+    output = output or str(unused(f"{Path(model).stem}.fixed-{precision}", ".onnx"))
     read = [model, *files_of(inputs), *options.files]
     target = check_target(output, read, "-o")
     return answering(

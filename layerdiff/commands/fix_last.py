@@ -1,9 +1,7 @@
 """`layerdiff fix` without a model: it goes on from a run, so a finding's advice works as it is printed."""
 
 import contextlib
-import itertools
 from collections.abc import Container, Mapping
-from pathlib import Path
 from typing import Any
 
 from layerdiff.backends import registry
@@ -30,10 +28,3 @@ def _can_verify(candidate: str, precision: Precision) -> bool:
     if registry.is_name(candidate):
         return precision not in SIXTEEN_BIT or registry.load(candidate).honours_types
     return registry.name_of_own(candidate) is not None
-
-
-def unused_name(model: str, precision: Precision) -> str:
-    """In the working folder. No file is overwritten that the user did not name."""
-    stem = f"{Path(model).stem}.fixed-{precision}"
-    names = itertools.chain([f"{stem}.onnx"], (f"{stem}-{number}.onnx" for number in itertools.count(2)))
-    return next(name for name in names if not Path(name).exists() and not Path(f"{name}.data").exists())

@@ -1,7 +1,6 @@
 """`layerdiff doctor --selftest`: whether the verdicts on known models hold on the user's own runtime."""
 
 import contextlib
-import itertools
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from layerdiff.core.errors import BackendError, Failure, InputError, LinkError, 
 from layerdiff.core.options import Options
 from layerdiff.core.progress import Progress
 from layerdiff.core.vocabulary import Precision, Verdict
+from layerdiff.data.files import unused
 from layerdiff.data.scratch import Scratch
 from layerdiff.diagnosis.specimens import Specimen, specimens
 from layerdiff.hosts.opening import open_host
@@ -87,9 +87,7 @@ def _try(specimen: Specimen, options: Options, folder: Path) -> Trial:
 
 
 def _record(folders: Sequence[Path]) -> Path:
-    """Under the first name that is free."""
-    names = (Path(f"{_RECORDING}{f'-{number}' if number > 1 else ''}.zip") for number in itertools.count(1))
-    path = next(each for each in names if not each.exists())
+    path = unused(_RECORDING, ".zip")
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
         for folder in folders:
             for file in sorted(filter(Path.is_file, folder.rglob("*"))):

@@ -1,7 +1,6 @@
 """`layerdiff triage`: browsing a saved run, and writing a reproducer for the node at hand."""
 
 import contextlib
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
@@ -12,7 +11,7 @@ from textual.binding import BindingType
 from layerdiff.commands.reproduce import reproduce
 from layerdiff.core.errors import LayerdiffError
 from layerdiff.data import history
-from layerdiff.data.files import safe_name
+from layerdiff.data.files import safe_name, unused
 from layerdiff.runs import folder
 from layerdiff.runs.run import Run
 from layerdiff.views.triage.app import BROWSING_KEYS, LEAVING_KEYS, Browser
@@ -32,7 +31,7 @@ class Triage(Browser):
     def action_reproduce(self) -> None:
         if row := self.table.current:
             self.say("Writing a reproducer")
-            self.write_reproducer(row.tensor, _unused_folder(row.node))
+            self.write_reproducer(row.tensor, unused(f"repro-{safe_name(row.node)[:60]}"))
 
     @work(thread=True, group="reproducer")
     def write_reproducer(self, tensor: str, target: Path) -> None:
@@ -42,12 +41,6 @@ class Triage(Browser):
         except LayerdiffError as error:
             message = str(error)
         self.unless_cancelled(lambda: self.say(message))
-
-
-def _unused_folder(node: str) -> Path:
-    stem = f"repro-{safe_name(node)[:60]}"
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for path in map(Path, names) if not path.exists())
 
 
 def triage(run: str | None, interpreters: Mapping[str, str]) -> int:

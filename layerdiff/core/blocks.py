@@ -1,5 +1,6 @@
 """A model's structure, as its modules' paths or its nodes' names tell it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -94,7 +95,7 @@ def sections_of(layers: Sequence[Layer]) -> list[Block]:
     named = list(_sections_in(tree_of(layers), len(layers)))
     covered = {row for block in named for row in block.rows}
     if len(named) < 2 or 2 * len(covered) < len(layers):
-        return runs_of(range(len(layers)), -(-len(layers) // _BY_DEPTH))
+        return _by_depth(len(layers))
     between = [row for row in range(len(layers)) if row not in covered]
     named.sort(key=lambda block: block.rows[-1])  # a block's weights may come before all else
     return [*named, Block(OTHERS, "", between, between)] if between else named
@@ -111,9 +112,9 @@ def _sections_in(block: Block, total: int) -> Iterator[Block]:
             yield child
 
 
-def runs_of(rows: Sequence[int], length: int) -> list[Block]:
-    """Blocks of so many rows each, named by their places in the graph."""
-    runs = [list(rows[start : start + length]) for start in range(0, len(rows), max(length, 1))]
+def _by_depth(total: int) -> list[Block]:
+    length = max(math.ceil(total / _BY_DEPTH), 1)
+    runs = [list(range(start, min(start + length, total))) for start in range(0, total, length)]
     return [Block(span_of(run), "", run, run) for run in runs]
 
 

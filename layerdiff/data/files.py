@@ -1,6 +1,7 @@
 """Opening a user's files with clear errors, and writing beside them without loss."""
 
 import contextlib
+import itertools
 import os
 import re
 import uuid
@@ -77,6 +78,12 @@ def check_report_target(path: Path) -> None:
     """For a command that does not know yet which weight files it reads. A report is no reason to lose one."""
     if path.is_file() and path.stat().st_size and not head(path).lstrip().startswith((b"{", b"[")):
         raise InputError(f"--json {path} would overwrite a file that is no JSON. Choose another name.")
+
+
+def unused(stem: str, suffix: str = "") -> Path:
+    """The first of STEM, STEM-2 and so on that is free here, and that has no file of weights left beside it."""
+    names = (f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}" for number in itertools.count(1))
+    return next(Path(name) for name in names if not Path(name).exists() and not Path(f"{name}.data").exists())
 
 
 def check_folder(target: Any, flag: str) -> Path:

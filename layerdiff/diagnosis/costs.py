@@ -31,14 +31,14 @@ _A_NODE = 32 << 10  # bytes that take as long as starting one node does
 _MOST_SPLICES = 24  # enough for a dozen blocks, and then to halve the costliest down to single nodes
 _FEWEST_SPLICES = 8  # fewer would tell no block from the next
 _SEARCHED = 3  # blocks, the costliest, in which single nodes are looked for
-# Roundings add in squares, and a bias adds up to more. Parts that come to this many times the whole are no shares of
+# Roundings add in squares, and a bias adds up to more. Spans that come to this many times the whole are no shares of
 # it: any change at all then moves the outputs as far, as in a model that flips quantization steps.
 _NO_SHARES = 3
-_NEGLIGIBLE = 0.01  # of the largest own error in a part; such is a node that ran in FP32 among coarser ones
+_NEGLIGIBLE = 0.01  # of the largest own error in a span; such is a node that ran in FP32 among coarser ones
 
 
 @dataclass(frozen=True)
-class Part:
+class Span:
     """The tensors from `start` up to `stop`, among those that err, and what they cost together."""
 
     start: int
@@ -94,17 +94,17 @@ def _add_spliced(evidence: Evidence, rows: Sequence[Layer], blamed: set[str | No
     session.progress("Weighing the blocks")
     try:
         ends = _first_ends(rows, splices.erring, blamed, budget)
-        parts = _weigh(splices, ends, len(ends) if blamed else budget)  # a finding has named the costliest node
+        spans = _weigh(splices, ends, len(ends) if blamed else budget)  # a finding has named the costliest node
     except RunFailure:
         return
     whole = splices.between(0, len(splices.erring)).cost or 0.0
-    if math.hypot(*(part.cost or 0.0 for part in parts)) > _NO_SHARES * whole:
+    if math.hypot(*(span.cost or 0.0 for span in spans)) > _NO_SHARES * whole:
         return
     for row in rows:
         row.cost = 0.0 if row.own_error == 0 or row.tensor in session.model.static else None
-    for part in parts:
-        if part.cost is not None:
-            _share_out(min(part.cost, whole), splices.erring[part.start : part.stop], blamed)
+    for span in spans:
+        if span.cost is not None:
+            _share_out(min(span.cost, whole), splices.erring[span.start : span.stop], blamed)
 
 
 def _share_out(cost: float, members: Sequence[Layer], blamed: set[str | None]) -> None:
@@ -131,28 +131,28 @@ def _first_ends(rows: Sequence[Layer], erring: Sequence[Layer], blamed: set[str 
     return sorted({0, *spread, *apart, len(erring)})
 
 
-def _weigh(splices: "_Splices", ends: Sequence[int], budget: int) -> list[Part]:
-    """The search halves the part whose nodes cost most on average, so it ends at single nodes, however even all are."""
+def _weigh(splices: "_Splices", ends: Sequence[int], budget: int) -> list[Span]:
+    """The search halves the span whose nodes cost most on average, so it ends at single nodes, however even all are."""
     splices.prepare(ends)
     splices.run(ends)
-    parts = [splices.between(start, stop) for start, stop in pairwise(ends)]
+    spans = [splices.between(start, stop) for start, stop in pairwise(ends)]
 
-    def promise(part: Part) -> float:
-        return (part.cost or 0.0) / math.sqrt(len(part))
+    def promise(span: Span) -> float:
+        return (span.cost or 0.0) / math.sqrt(len(span))
 
-    searched = sorted((each for each in parts if len(each) > 1 and each.cost), key=lambda each: -(each.cost or 0))
-    searched = [part for part in searched[:_SEARCHED] if len(part) <= 2 ** (budget - len(ends))]  # can be halved to one
+    searched = sorted((each for each in spans if len(each) > 1 and each.cost), key=lambda each: -(each.cost or 0))
+    searched = [span for span in searched[:_SEARCHED] if len(span) <= 2 ** (budget - len(ends))]  # can be halved to one
     if searched:
-        splices.prepare(end for part in searched for end in range(part.start + 1, part.stop))
+        splices.prepare(end for span in searched for end in range(span.start + 1, span.stop))
     for _ in range(budget - len(ends)):
         if not searched:
             break
-        part = max(searched, key=promise)
-        splices.run([middle := (part.start + part.stop) // 2])
-        halves = [splices.between(part.start, middle), splices.between(middle, part.stop)]
-        parts = [*(each for each in parts if each is not part), *halves]
-        searched = [each for each in (*searched, *halves) if each is not part and len(each) > 1 and each.cost]
-    return parts
+        span = max(searched, key=promise)
+        splices.run([middle := (span.start + span.stop) // 2])
+        halves = [splices.between(span.start, middle), splices.between(middle, span.stop)]
+        spans = [*(each for each in spans if each is not span), *halves]
+        searched = [each for each in (*searched, *halves) if each is not span and len(each) > 1 and each.cost]
+    return spans
 
 
 class _Splices:
@@ -207,10 +207,10 @@ class _Splices:
         session.scratch.discard(inputs.folder)
         self._results |= {end: (results, number) for number, end in enumerate(ends)}
 
-    def between(self, start: int, stop: int) -> Part:
+    def between(self, start: int, stop: int) -> Span:
         def error(first: int, second: int) -> float:
             (before, at), (after, then) = self._results[first], self._results[second]
             layout = self._evidence.ledger.layout
             return max(error_of(layout, x, self._sample, after.get(x, then), before.get(x, at)) for x in self.outputs)
 
-        return Part(start, stop, error(start, stop) if math.isfinite(error(0, start)) else None)
+        return Span(start, stop, error(start, stop) if math.isfinite(error(0, start)) else None)

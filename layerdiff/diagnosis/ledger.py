@@ -14,7 +14,7 @@ from layerdiff.session.session import Session
 # Two honest runs differ by this much: TensorRT's error was 0.5 to 3 times an emulation's in 34 of 37 healthy runs,
 # and the other three truncate, which is emulated too.
 _OTHER_KERNELS = 3
-_FAR = 10  # times; more than any two honest runs differ by
+FAR_APART = 10  # times; more than any two honest runs differ by
 _FP32_NOISE = 8 * FP32_UNIT  # of a whole model
 
 
@@ -78,7 +78,7 @@ class Ledger:
 
     def is_far_better_than(self, row: Row, marked: Outputs) -> bool:
         """Then the marked run has a loss of its own, and is no measure of an honest one."""
-        return row.left.finite and not self.in_run(row, marked).rel_l2 <= _FAR * row.left.rel_l2
+        return row.left.finite and not self.in_run(row, marked).rel_l2 <= FAR_APART * row.left.rel_l2
 
     def is_fp32_noise(self, row: Row) -> bool:
         return row.left.rel_l2 <= _FP32_NOISE + self.session.candidate.traits.resolution

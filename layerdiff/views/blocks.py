@@ -11,7 +11,7 @@ from layerdiff.core.blocks import OTHERS, sections_of, shared_start, span_of, wi
 from layerdiff.core.report import Report
 from layerdiff.core.text import count, figure
 from layerdiff.views.names import parts_of
-from layerdiff.views.nodes import blamed, cost_of, marked
+from layerdiff.views.nodes import blamed, cost_of, flagged
 from layerdiff.views.screen import Screen
 
 DEEP = 40  # rows; fewer are taken in without a summary
@@ -124,7 +124,7 @@ class Table:
         self._between = [_Run([title], rows) for title, rows in sections if title == OTHERS and matters]
 
     def _few(self, sections: Sequence[tuple[str, list[int]]]) -> list[_Run]:
-        length, runs = -(-len(sections) // _MERGED_WITH_CARE), []
+        length, runs = math.ceil(len(sections) / _MERGED_WITH_CARE), []
         for _, alike in groupby(sections, key=lambda each: self._has_findings[each[0]]):
             neighbours = list(alike)
             for start in range(0, len(neighbours), length):
@@ -161,5 +161,5 @@ class Table:
             error = "-" if run in self._between else figure(each.error)
             cells = [f"{each.nodes:,}", error, cost_of(each.cost, each.estimated)][: len(heads)]
             found = count(each.findings, "finding") if each.findings else ""
-            rows.append(([marked(run.title, bool(found)), *cells, found], "red" if found else ""))
+            rows.append(([flagged(run.title, bool(found)), *cells, found], "red" if found else ""))
         screen.table(["  block", *heads, ""], rows)

@@ -12,7 +12,7 @@ from layerdiff.views.room import Room
 from layerdiff.views.screen import Row, Screen, error_bars
 from layerdiff.wording.terms import HARMLESS
 
-FEW = 9  # rows; such a model is shown whole
+_FEW = 9  # rows; such a model is shown whole
 _RIVAL = 1.25  # times; a node is not called costly while one that was not weighed alone may cost this much more
 _BARS = 32
 
@@ -56,7 +56,7 @@ def costliest(layers: Iterable[Layer]) -> list[Layer]:
 def chosen(report: Report, most: int, *, beside_blocks: bool) -> list[Layer]:
     """In graph order: the findings' nodes, or without any the costliest. Beside blocks, only a cost earns a row."""
     layers, quantized = report.layers, {row.node for row in report.quantizers}
-    if len(layers) <= FEW and most >= Room.nodes:
+    if len(layers) <= _FEW and most >= Room.nodes:
         return layers
     by_tensor = {row.tensor: row for row in layers}
     named = [
@@ -65,13 +65,13 @@ def chosen(report: Report, most: int, *, beside_blocks: bool) -> list[Layer]:
         if finding.nodes and finding.nodes[-1] not in quantized and finding.cause is not Cause.OPTIMIZATION
     ]
     ranked = [row for row in named if row]
-    if not ranked and not report.quantizers and not hides_when_marked(report):
+    if not ranked and not report.quantizers:
         ranked = [row for row in costliest(layers) if row.cost or not beside_blocks]
     wanted = {row.tensor for row in ranked[:most]}
     return [row for row in layers if row.tensor in wanted]
 
 
-def marked(text: str, has_finding: bool) -> str:
+def flagged(text: str, has_finding: bool) -> str:
     """As the first cell of a row."""
     return f"✗ {text}" if has_finding else f"  {text}"
 
@@ -101,7 +101,7 @@ def show(screen: Screen, report: Report, rows: Sequence[Layer], names: Names) ->
     nodes, heads = blamed(report), ["op", "own error", "total", "cost", "ran in"]
     if not any(row.cost for row in rows):
         heads.remove("cost")
-    table = [[marked(names.short(row.node), row.node in nodes), *_cells(row, heads)] for row in rows]
+    table = [[flagged(names.short(row.node), row.node in nodes), *_cells(row, heads)] for row in rows]
     room = screen.room_for_names(["", *heads], table)
     is_tight = max(cell_len(cells[0]) for cells in table) > room
     lines: list[Row] = []
@@ -120,7 +120,7 @@ def show_all(screen: Screen, report: Report) -> None:
     if not any(row.suggested for row in report.layers):
         heads.remove("atol, rtol")
     rows = [
-        ([marked(figure(row.own_error), row.node in nodes), *_cells(row, heads)], _style(row, nodes))
+        ([flagged(figure(row.own_error), row.node in nodes), *_cells(row, heads)], _style(row, nodes))
         for row in report.layers
     ]
     screen.table(["  own error", *heads], rows, whole_names=True)

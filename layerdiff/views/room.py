@@ -9,7 +9,7 @@ LINES = 40  # a terminal of half a laptop's display
 
 @dataclass(frozen=True)
 class Room:
-    """The most of each thing to show. What is left out is always counted on the screen."""
+    """The most of each thing to show. The screen counts the rows, notes and findings that it leaves out."""
 
     blocks: int = 9
     nodes: int = 5

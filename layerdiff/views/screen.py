@@ -19,7 +19,7 @@ from layerdiff.wording.repeats import Repeat, repeats_among
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold red", 4: "bold yellow"}  # by exit code
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _ASCII = str.maketrans(
-    {"▶": ">", "·": "|", "…": "~", "✗": "x", "✓": "+", "±": "+-", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))}
+    {"·": "|", "…": "~", "✗": "x", "✓": "+", "±": "+-", **dict(zip(_BLOCKS, "_.-:=+*#", strict=True))}
 )
 _QUOTED = r'`[^`]*`|"[^"]*"'
 _NARROWEST = 20  # columns of text beside a label

@@ -13,11 +13,11 @@ from layerdiff.data.store import Store
 from layerdiff.diagnosis.bisect.narrowing import Narrowing
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.facts import Fact
+from layerdiff.diagnosis.ledger import FAR_APART
 from layerdiff.numerics.formats import widen
 from layerdiff.numerics.stats import distance
 
 _GONE_WRONG = 1 / 4  # of the wrong output's error; the layers after a fault may still magnify it
-_OTHER_BUILD = 10  # times the marked run's error; more than any two honest runs differ by
 _ANOTHER_TENSOR = 0.1  # relative error; from here on, a likeness of two tensors proves nothing
 
 
@@ -67,7 +67,7 @@ def borne_out(
 
     def is_same(name: str, error: float) -> bool:
         honest = max(evidence.totals[name].rel_l2 if name in evidence.totals else 0.0, evidence.format.unit)
-        return error <= min(_OTHER_BUILD * honest, _ANOTHER_TENSOR)
+        return error <= min(FAR_APART * honest, _ANOTHER_TENSOR)
 
     def is_as_marked(row: Layer) -> bool:
         apart = evidence.compare(row.tensor, store, marked).rel_l2 if row.tensor in marked else math.inf

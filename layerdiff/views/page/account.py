@@ -73,9 +73,11 @@ def _finding(kind: str, findings: Sequence[Finding]) -> Entry:
         return f"{kind}{len(findings)} findings of {first.cause}", span, "each by itself"
     others = f" and {count(len(first.nodes) - 1, 'node')} before it" if first.nodes[1:] else None
     where = join(" at ", node_link(first.nodes[-1]), others) if first.nodes else None
-    share = "not measured" if first.share is None else f"{percent(first.share)} of what was seen"
-    cost = figure(first.cost) if costs or first.share is None else "all of it" if first.share == 1 else "-"
-    return join(f"{kind}the {first.cause}", where), cost, "" if costs and first.share is None else share
+    what = join(f"{kind}the {first.cause}", where)
+    if first.share is None:
+        return what, figure(first.cost), "" if costs else "not measured"
+    cost = "all of it" if first.share == 1 and not costs else figure(first.cost)
+    return what, cost, f"{percent(first.share)} of what was seen"
 
 
 def _yardsticks(report: Report) -> Iterator[Entry]:
