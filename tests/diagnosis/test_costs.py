@@ -12,6 +12,7 @@ from layerdiff.commands.run import run
 from layerdiff.core.options import Options
 from layerdiff.core.report import Layer
 from layerdiff.diagnosis.bisect.inside import borne_out
+from layerdiff.diagnosis.rules import ranges
 from layerdiff.session.opening import open_session
 from tests.support import changed, encoder, parsed, relative, small
 
@@ -138,11 +139,16 @@ def test_an_error_that_a_loose_limit_accepts_is_not_said_to_fade(last, label):
     assert rows["less_node"].harmless == (label or "unused")
 
 
-def test_nan_below_a_mask_is_not_harmless():
-    """A wrong factor takes the scores so low that the mask's Add overflows in every place, and the softmax is NaN."""
+@pytest.mark.parametrize(("meant", "verdict"), [(-1e-4, "diverged"), (-1e3, "inconclusive")])
+def test_below_a_mask_neither_nan_nor_an_unweighed_overflow_is_harmless(monkeypatch, meant, verdict):
+    """The scores are so low, by a fault or as meant, that the mask's Add overflows everywhere. The softmax is NaN."""
+    monkeypatch.setattr(ranges, "MOST_WEIGHED_LOSSES", 1)  # as in a model with more layers than are weighed
     text = """(float[64,64] x, float[64,64] hidden) => (float[64,64] y) {
         mask = Mul(hidden, k) size = Abs(x) scores = Mul(size, w) masked = Add(scores, mask) y = Softmax(masked)}"""
-    right, wrong = (parsed(text, k=np.float32(-1e30), w=np.float32(w)) for w in (-1e-4, -1e3))
-    feeds = {"x": X + 5, "hidden": np.ones_like(X)}
-    rows = by_node(compare(right, feeds, candidate_model=wrong, **FP16))
-    assert rows["mask_node"].harmless == "mask" and rows["y_node"].new_nan and rows["y_node"].harmless is None
+    model, run_as = (parsed(text, k=np.float32(-1e30), w=np.float32(w)) for w in (meant, -1e3))
+    feeds = {"x": np.full_like(X, 5), "hidden": np.ones_like(X)}
+    report = compare(model, feeds, candidate_model=run_as, **FP16)
+    rows = by_node(report)
+    assert report.verdict == verdict and rows["mask_node"].harmless == "mask"
+    assert rows["y_node"].new_nan and rows["y_node"].harmless is None
+    assert verdict == "diverged" or rows["masked_node"].harmless is None

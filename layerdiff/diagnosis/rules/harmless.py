@@ -8,7 +8,7 @@ from layerdiff.core.report import Layer
 from layerdiff.core.vocabulary import Harmless
 from layerdiff.diagnosis.evidence import Evidence
 from layerdiff.diagnosis.rules.conclusions import Conclusions
-from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, LesserOverflows
+from layerdiff.diagnosis.rules.ranges import HarmlessOverflows, LesserOverflows, UnweighedOverflow
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import FP16
 from layerdiff.numerics.stats import Tally
@@ -23,6 +23,7 @@ def label_harmless(evidence: Evidence, found: Conclusions, rows: Sequence[Layer]
     side, by_tensor = evidence.candidate, {row.tensor: row for row in rows}
     blamed = {name for finding in found.findings for name in finding.nodes}
     blamed |= {name for note in found.notes if isinstance(note, LesserOverflows) for name in note.nodes}
+    blamed |= {doubt.node.name for doubt in found.doubts if isinstance(doubt, UnweighedOverflow)}
     weighed = {name for note in found.notes if isinstance(note, HarmlessOverflows) for name in note.nodes}
     live, far_above_the_outputs = evidence.session.live(side.model), _STANDS_OUT * _at_the_outputs(evidence)
     for row in (each for each in rows if each.node not in blamed):
