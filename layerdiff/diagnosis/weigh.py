@@ -95,6 +95,21 @@ class Weigher:
                 found |= zip(group, effects, strict=True)
         return found
 
+    def joint_cost(self, side: JudgedTrace, names: Sequence[str]) -> float:
+        """What the events in these float tensors cost when all are put in at once. Infinite if that is unknown."""
+
+        def trial(group: Sequence[str], sample: int) -> dict[str, Change]:
+            return {name: own_change(side, name, sample, event_only=True) for name in group}
+
+        if not all(name in self.session.model.producer for name in names):
+            return math.inf
+        cost = 0.0
+        for sample in {side.judgements[name].sample for name in names}:
+            group = [name for name in names if side.judgements[name].sample == sample]
+            effects = self.changes(group, [partial(trial, group, sample)], sample)
+            cost = max(cost, cost_of(effects[0]) if effects else math.inf)
+        return cost
+
     def changes(self, tensors: Sequence[str], trials: Sequence[Trial], sample: int) -> list[Effect] | None:
         """Each trial changes some of these float tensors. One session serves them all; None if it cannot run."""
         session = self.session

@@ -74,11 +74,12 @@ def _comes_of_tiny_values(case: Case, lost: Array) -> bool:
 
 
 def _loss_within_allowance(case: Case, fmt: Format) -> tuple[Event, Array] | None:
-    """A value's last digits below the range, or a count."""
+    """A value's last digits below the range, or a count. A sum that errs its way out of that range has lost none."""
     if past_whole_numbers(case.exact, fmt):
         return Event.WHOLE_NUMBERS, case.error != 0
     size = np.abs(case.exact)
     if fmt is FP16 and (tiny := (size < fmt.smallest) & (size > 0)).any():
+        tiny = np.asarray(tiny & (np.abs(widen(case.actual)) <= fmt.smallest))
         lost = np.zeros(tiny.shape, bool)
         lost[tiny] = beyond(case.error[tiny], 2 * fmt.unit * np.broadcast_to(case.spread, tiny.shape)[tiny])
         if lost.any():

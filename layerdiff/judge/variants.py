@@ -1,6 +1,5 @@
 """A stretch replayed with its operands rounded, which reproduces what a narrow format does to them."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +16,7 @@ from layerdiff.numerics.formats import (
     Array,
     Format,
     Mode,
-    chunks,
+    extreme_sizes,
     is_unquantized_float,
     past_whole_numbers,
     round_to,
@@ -72,9 +71,16 @@ def variant_of(replay: Replay, rounding: Rounding) -> Variant:
             return value
         constant = name in replay.model.static
         mode = rounding.constants if constant and rounding.constants else mode
+        if rounding.only_factors:
+            return round_to(value, rounding.format, mode)
+        sizes = extreme_sizes(np.asarray(value))
+        if mode in CONVERTED_SIZES and _lie_within(sizes, mode):
+            mode = Mode.EVEN
         result = value if _needs_no_copy(value, rounding.format, mode) else round_to(value, rounding.format, mode)
-        if not rounding.only_factors:
-            _note_losses(variant, value, result, rounding.format, constant=constant)
+        variant.range_left |= sizes[1] > rounding.format.largest
+        variant.extreme_constants |= constant and not _lie_within(sizes, Mode.CAUTIOUS_CONVERTER)
+        if sizes[1] > 2.0**rounding.format.bits and past_whole_numbers(widen(value), rounding.format):
+            variant.whole_numbers_lost |= not np.array_equal(result, value)
         return result
 
     def step(node: Node, operands: dict[str, Any]) -> list[Any]:
@@ -102,21 +108,7 @@ def _needs_no_copy(value: Array, fmt: Format, mode: Mode) -> bool:
     return is_held_so and value.size > CHUNK and mode not in CONVERTED_SIZES
 
 
-def _note_losses(variant: Variant, value: Array, rounded: Array, fmt: Format, *, constant: bool) -> None:
-    smallest, largest = _extreme_sizes(value)
-    variant.range_left |= largest > fmt.largest
-    if largest > 2.0**fmt.bits and past_whole_numbers(widen(value), fmt):
-        variant.whole_numbers_lost |= not np.array_equal(rounded, value)
-    if constant:
-        least, greatest = CONVERTED_SIZES[Mode.CAUTIOUS_CONVERTER]
-        variant.extreme_constants |= largest > greatest or smallest < least
-
-
-def _extreme_sizes(values: Array) -> tuple[float, float]:
-    """The least and the greatest, among those that are finite and not 0."""
-    smallest, largest = math.inf, 0.0
-    for (part,) in chunks(np.asarray(values)):
-        sizes = np.abs(widen(part))
-        smallest = min(smallest, float(np.fmin.reduce(np.where(sizes > 0, sizes, np.inf))))
-        largest = max(largest, float(np.where(sizes < np.inf, sizes, 0.0).max()))
-    return smallest, largest
+def _lie_within(sizes: tuple[float, float], converter: Mode) -> bool:
+    """Whether that converter leaves values between these sizes as they are."""
+    least, greatest = CONVERTED_SIZES[converter]
+    return least <= sizes[0] and sizes[1] <= greatest

@@ -31,15 +31,19 @@ from layerdiff.data import cache
 from layerdiff.data.store import Store
 from layerdiff.graph import mark
 from layerdiff.graph.emulate import round_for_real
-from layerdiff.graph.files import weight_files
+from layerdiff.graph.files import weight_bytes, weight_files
 from layerdiff.graph.float_types import narrow_formats
 from layerdiff.graph.model import Model
+from layerdiff.graph.quantizers import is_quantized
 from layerdiff.graph.retype import retype
 from layerdiff.hosts.cargo import ModelBytes, Results, samples_of, weights_of
 
 WORKER = "layerdiff.backends.ort.worker"
 _NO_SUCH_KERNEL = re.compile("not a registered function/op|No Op registered|Could not find an implementation")
 _CPU = "cpu"
+# Bytes of weights. ONNX Runtime copies its matrices into another layout, at 1 to 2 s for each GiB, to make each
+# run a little quicker. Smaller models keep that, and so add in the same order as they do under `ort`.
+_TOO_LARGE_TO_PACK = 1 << 30
 
 
 def _environment(precision: Precision | None) -> dict[str, str]:
@@ -240,6 +244,10 @@ class Plain(_OnCpu, Oracle):
     """`ort:plain`: the CPU provider with no optimization, so that each node runs as it stands."""
 
     level = LEVELS[0]
+
+    def _session(self, model: Model, marks: Sequence[str], optimization: Optimization) -> dict[str, Any]:
+        is_large = weight_bytes(model) > _TOO_LARGE_TO_PACK and not is_quantized(model)
+        return super()._session(model, marks, optimization) | {"packed": not is_large}
 
     def evaluate(self, proto: onnx.ModelProto, feeds: Mapping[str, Any]) -> dict[str, Any]:
         return self._worker.call("evaluate", model=proto.SerializeToString(), feeds=feeds, libraries=self._libraries)

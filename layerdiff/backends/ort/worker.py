@@ -104,6 +104,7 @@ def _session(
     verbose: bool = False,
     exact_integers: bool = False,
     repeated: bool = False,
+    packed: bool = True,
     libraries: Sequence[Path] = (),
 ) -> Any:
     options = ort.SessionOptions()
@@ -118,6 +119,8 @@ def _session(
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(repeated)))  # else others are at work
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not packed:
+        options.add_session_config_entry("session.disable_prepacking", "1")
     if exact_integers:
         options.add_session_config_entry("session.x64quantprecision", "1")
     if profile:

@@ -34,6 +34,8 @@ from layerdiff.numerics.formats import (
 MOST_WEIGHED_LOSSES = 32  # more than of faults, since each layer's mask overflows harmlessly before the one that counts
 NOTICEABLE = 8 * FP16.unit  # an effect of fewer roundings cannot be told from them
 _AS_MUCH = 0.5  # of an underflow's effect; where both have lost the output altogether, either may be the larger
+_MANY = 4  # underflows; to weigh them together takes two runs, which fewer would hardly win back
+_FAR_FROM_THE_LIMIT = 0.5  # of it; independent errors add in squares, and this leaves room for some that cancel
 _AT_THE_LIMIT = 0.99  # of the largest value; the roundings before may carry such a value over
 
 
@@ -86,7 +88,8 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         Event.UNDERFLOW: worst > evidence.session.options.max_error,
     }
     ranked = [name for name in _gravest_first(evidence, events) if worth_weighing[_event(evidence, name)]]
-    effects = evidence.weigher.own_errors(side, ranked[:MOST_WEIGHED_LOSSES], event_only=True)
+    weighed = _without_idle_underflows(evidence, ranked[:MOST_WEIGHED_LOSSES])
+    effects = evidence.weigher.own_errors(side, weighed, event_only=True)
     findings, doubts, harmless, accounted = [], [], [], set(so_far.accounted)
     past_limit = so_far.past_limit(evidence)
     below_faults = evidence.model.reach(name for each in so_far.findings for name in each.own_tensors) | accounted
@@ -119,6 +122,16 @@ def find_range_losses(evidence: Evidence, so_far: Conclusions) -> Conclusions:
     if harmless and not side.setup.traits.widens_fp16:
         notes.append(HarmlessOverflows(harmless))
     return Conclusions(findings=findings, doubts=doubts, notes=notes, accounted=accounted)
+
+
+def _without_idle_underflows(evidence: Evidence, names: list[str]) -> list[str]:
+    """Each would take a run. One run with all of them mostly shows that none comes near the limit."""
+    underflows = [name for name in names if _event(evidence, name) is Event.UNDERFLOW]
+    if len(underflows) < _MANY:
+        return names
+    together = evidence.weigher.joint_cost(evidence.candidate, underflows)
+    is_idle = together < _FAR_FROM_THE_LIMIT * evidence.session.options.max_error
+    return [name for name in names if not is_idle or name not in underflows]
 
 
 def _is_felt(evidence: Evidence, name: str, effect: Effect) -> bool:
