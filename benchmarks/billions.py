@@ -1,6 +1,6 @@
 """A decoder of Llama-2-7B's shape in FP16, written directly as ONNX: healthy, and with a fault in its last block.
 
-python -m benchmarks.billions FOLDER [--candidate trt] [--layers 32] [--tokens 64] [more flags for `layerdiff run`]
+python -m benchmarks.billions FOLDER [--candidate trt] [--layers 32] [--tokens 64] [--only healthy] [flags for `run`]
 
 It needs 14 GB of disk for its seeded random weights. A folder that has them already is used as it is.
 """
@@ -17,6 +17,7 @@ from benchmarks.processes import layerdiff
 from layerdiff.graph import weights
 
 _WEIGHTS = "weights.bin"
+_CASES = ("healthy", "changed")
 
 
 class Decoder:
@@ -98,19 +99,27 @@ def write(folder, layers, tokens, **sizes):
     return planted
 
 
+def run(folder, case, flags):
+    """In a folder of its own, so that both cases can run at once."""
+    (place := folder / case).mkdir(exist_ok=True)
+    other = ["--candidate-model", "../changed.onnx"] if case == "changed" else []
+    cost, report = layerdiff("run", "../model.onnx", *other, "--no-cache", *flags, cwd=place)
+    found = [(each["cause"], each["nodes"]) for each in report["findings"]]
+    error = report["outputs"][0]["rel_l2"]
+    print(cost.output)
+    print(f"{case:8}{cost}, {report['builds']} builds: {report['verdict']} at {error:.1e}", found, flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--candidate", default="trt")
     parser.add_argument("--layers", type=int, default=32)
     parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--only", nargs="*", choices=_CASES, default=_CASES, help="with none, it only writes")
     arguments, more = parser.parse_known_args()
-    place = arguments.folder.absolute()
-    node = write(place, arguments.layers, arguments.tokens)
-    print(f"{(place / _WEIGHTS).stat().st_size / 2e9:.2f} billion weights; the fault is at {node}", flush=True)
-    for file in ("model.onnx", "changed.onnx"):
-        flags = ["--candidate", arguments.candidate, *(["--candidate-model", file] if file != "model.onnx" else [])]
-        cost, report = layerdiff("run", "model.onnx", *flags, "--no-cache", *more, cwd=place)
-        found = [(each["cause"], each["nodes"]) for each in report["findings"]]
-        error = report["outputs"][0]["rel_l2"]
-        print(f"{file:13}{cost}, {report['builds']} builds: {report['verdict']} at {error:.1e}", found, flush=True)
+    top = arguments.folder.absolute()
+    node = write(top, arguments.layers, arguments.tokens)
+    print(f"{(top / _WEIGHTS).stat().st_size / 2e9:.2f} billion weights; the fault is at {node}", flush=True)
+    for each in arguments.only:
+        run(top, each, ["--candidate", arguments.candidate, *more])

@@ -46,6 +46,7 @@ def compare(name, folder):
     command = ["run", path, "--candidate", "trt", *flags, "--inputs"]
     first, report = layerdiff(*command, "first.json", cwd=folder)
     second, again = layerdiff(*command, "second.json", cwd=folder, warm=True)
+    print(first.output)
     print(
         f"{name:19} bare {bare}  run {first} ({first.seconds / bare.seconds:.2f} times, {report['verdict']})  "
         f"again {second} ({second.seconds / first.seconds:.2f} of that, {again['verdict']})",

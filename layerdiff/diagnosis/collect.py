@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
 from types import MappingProxyType
@@ -42,6 +43,7 @@ def judge_for(session: Session, side: SideSetup, model: Model) -> TraceJudge:
         fuses=not traits.rounds_once or any(spec.dtype is None for spec in side.model.specs.values()),
         shader=traits.shader,
         may_be_shader=traits.gpu is None,
+        same_model=side.live and side.model is model,
         resolution=traits.resolution,
         is_evaluator=traits.oracle_kernels,
         scales=read_scales(cache) if cache and side.role is Role.CANDIDATE else {},
@@ -149,6 +151,7 @@ class Collector:
         """The reference runs in the background, while the candidate builds, unless they share a GPU."""
         session = self.session
         in_turn = _share_a_gpu(session.candidate, session.reference)
+        is_building = isinstance(session.candidate.source, EngineBuilder) and not in_turn  # then cores are idle
         check_disk(session)
 
         def work() -> None:
@@ -156,11 +159,13 @@ class Collector:
             # With no optimization to break, the marked run is the plain one; but FP16 outputs make it round more.
             if not session.reference.traits.literal or narrow_formats(session.model):
                 self.reference.run_plain()
-            if isinstance(session.candidate.source, EngineBuilder) and not in_turn:  # cores are idle while it builds
+            if is_building:
                 self.emulations.for_report(session.options.precision or Precision.TF32)
 
         reference = in_background(work)
         session.workspace.meanwhile(lambda: (reference.result(), session.padding))  # the rules will ask for it
+        if is_building:
+            session.workspace.meanwhile(lambda: importlib.import_module("scipy.special"))  # most replays need it
         if in_turn:
             session.progress("Running the reference")
             wait([reference])

@@ -21,11 +21,14 @@ from layerdiff.diagnosis.limit import error_of
 from layerdiff.graph.files import weight_bytes
 from layerdiff.graph.inject import Replaceable
 from layerdiff.graph.mark import likely_type
+from layerdiff.graph.measure import multiply_accumulates
+from layerdiff.graph.operators import Trait
 from layerdiff.judge.judgement import Status
 from layerdiff.numerics.formats import is_unquantized_float
 
 _WORK = 8 << 30  # bytes that all splices together may touch, which takes two cores a second or two
 _A_NODE = 32 << 10  # bytes that take as long as starting one node does
+_PRODUCTS_IN_A_BYTE = 16  # multiply-accumulates that take as long as a byte does
 _MOST_SPLICES = 24  # enough for a dozen blocks, and then to halve the costliest down to single nodes
 _FEWEST_SPLICES = 8  # fewer would tell no block from the next
 _SEARCHED = 3  # blocks, the costliest, in which single nodes are looked for
@@ -83,7 +86,7 @@ def _add_spliced(evidence: Evidence, rows: Sequence[Layer], blamed: set[str | No
     observed = sum(store.size() for store in evidence.candidate.seen.trace.stores) // len(session.inputs)
     tensors = max(sum(session.sizes.values()), observed)  # sizes that depend on values cannot be inferred
     one_run = weight_bytes(session.model) + tensors + _A_NODE * len(session.model.nodes)
-    budget = min(_WORK // one_run, _MOST_SPLICES)
+    budget = min(_WORK // max(one_run, _multiply_accumulates(evidence) // _PRODUCTS_IN_A_BYTE), _MOST_SPLICES)
     if budget < _FEWEST_SPLICES or one_run > session.workspace.memory:
         return
     splices = _Splices(evidence, rows)
@@ -103,6 +106,19 @@ def _add_spliced(evidence: Evidence, rows: Sequence[Layer], blamed: set[str | No
     for span in spans:
         if span.cost is not None:
             _share_out(min(span.cost, whole), splices.erring[span.start : span.stop], blamed)
+
+
+def _multiply_accumulates(evidence: Evidence) -> int:
+    """Of a run on the first sample, by the shapes that were seen."""
+    model, inputs, seen = evidence.model, evidence.session.inputs, evidence.candidate.seen.trace
+
+    def shape_of(name: str) -> tuple[int, ...] | None:
+        if name in model.initializers:
+            return tuple(model.initializers[name].dims)
+        holder = inputs if name in inputs else seen.owners.get(name)
+        return None if holder is None else holder.shape(name)
+
+    return sum(multiply_accumulates(node, shape_of) for node in model.nodes if node.has(Trait.WORK_COUNTED))
 
 
 def _share_out(cost: float, members: Sequence[Layer], blamed: set[str | None]) -> None:

@@ -68,6 +68,7 @@ class Assumptions:
     fuses: bool = True  # a reader may get an operand before it is rounded, and a sum may be held in a narrow format
     shader: bool = False  # a kernel may round every FP16 step of a sum or a polynomial, and approximate FP32 angles
     may_be_shader: bool = False  # the side's origin is unknown, so the run itself has to show that
+    same_model: bool = False  # the side ran the very model that is replayed, so no other tool has converted it
     resolution: float = 0.0  # relative error of the values as they were written down
     is_evaluator: bool = False  # the side has the kernels of the judge's own runtime, whose consent is worth nothing
     scales: Mapping[str, float] = field(default_factory=dict)  # of a calibrated INT8 engine's tensors

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from layerdiff.core.vocabulary import Precision
 from layerdiff.data.store import as_array
 from layerdiff.judge import algorithms
@@ -10,6 +12,7 @@ from layerdiff.judge.hypothesis import Ground, Hypothesis
 from layerdiff.judge.variants import Rounding
 from layerdiff.numerics.formats import (
     BF16,
+    CONVERTED_SIZES,
     FORMATS,
     FP16,
     FP32,
@@ -20,6 +23,7 @@ from layerdiff.numerics.formats import (
     storage,
     varied,
 )
+from layerdiff.numerics.stats import squares
 
 # How the two factors are rounded. Tensor cores truncate whatever they are given, and some kernels round first.
 _TF32_MODES = (
@@ -29,6 +33,10 @@ _TF32_MODES = (
     (Mode.ZERO, Mode.AWAY),
     (Mode.AWAY, Mode.ZERO),
 )
+_SHRINKING = TF32.unit / 4  # of the result; truncating one factor takes 0.7 units off it, and rounding takes none
+_ENOUGH_TO_LEAN = (
+    1 << 15
+)  # elements; rounding seldom shrinks so many by chance, and fewer are quick to try in any order
 
 
 def hypotheses(case: Case) -> Iterator[Hypothesis]:
@@ -75,23 +83,23 @@ def _fits_anyway(case: Case, fmt: Format) -> bool:
 
 
 def _in_narrow(case: Case, fmt: Format, ground: Ground) -> Iterator[Hypothesis]:
-    roundings: list[Rounding | None] = [None]
+    """A weight is what the candidate holds, and converters differ in what they do at the ends of FP16's range.
+
+    Each way of theirs takes a pass over the weights, so they come last where no converter is known of.
+    """
     yield Hypothesis(fmt, ground)
-    for rounding in _narrow_roundings(case, fmt):
-        roundings.append(rounding)
-        yield Hypothesis(fmt, ground, rounding)
-    for algorithm in algorithms.of(case, fmt):
-        yield from (Hypothesis(fmt, ground, each, algorithm) for each in roundings)
-
-
-def _narrow_roundings(case: Case, fmt: Format) -> Iterator[Rounding]:
-    """A weight is what the candidate holds, and converters differ in what they do at the ends of FP16's range."""
-    yield (nearest := Rounding(fmt))
+    yield Hypothesis(fmt, ground, nearest := Rounding(fmt))
     variant = case.variant(nearest)
-    if variant.range_left:
-        yield Rounding(fmt, Mode.CLAMP, Mode.CLAMP)
-    if fmt is FP16 and variant.extreme_constants:
-        yield from (Rounding(fmt, constants=mode) for mode in (Mode.CONVERTER, Mode.CAUTIOUS_CONVERTER))
+    clamped = [Rounding(fmt, Mode.CLAMP, Mode.CLAMP)] if variant.range_left else []
+    modes = CONVERTED_SIZES if fmt is FP16 and variant.extreme_constants else ()
+    converted = [Rounding(fmt, constants=mode) for mode in modes]
+    first, last = (clamped, converted) if case.assumed.same_model else (clamped + converted, [])
+    yield from (Hypothesis(fmt, ground, each) for each in first)
+    for algorithm in algorithms.of(case, fmt):
+        yield from (Hypothesis(fmt, ground, each, algorithm) for each in (None, nearest, *first))
+    yield from (Hypothesis(fmt, ground, each) for each in last)
+    for algorithm in algorithms.of(case, fmt) if last else ():
+        yield from (Hypothesis(fmt, ground, each, algorithm) for each in last)
 
 
 def _by_reproduction(case: Case) -> Iterator[Hypothesis]:
@@ -99,9 +107,17 @@ def _by_reproduction(case: Case) -> Iterator[Hypothesis]:
     roundings = [Rounding(FP16, Mode.CLAMP, Mode.CLAMP), Rounding(BF16, Mode.CLAMP, Mode.CLAMP)]
     if case.has_product:
         roundings[:0] = [Rounding(TF32, *modes) for modes in _TF32_MODES]
+        if _has_shrunk(case):  # each try takes a product
+            roundings.sort(key=lambda each: not each.truncates)
     # TF32 and FP16 round alike, so the operands' storage tells them apart.
     for rounding in sorted(roundings, key=lambda each: each.format not in case.narrow_operands):
         yield Hypothesis(rounding.format, Ground.REPRODUCED, rounding)
+
+
+def _has_shrunk(case: Case) -> bool:
+    if case.error.size < _ENOUGH_TO_LEAN:
+        return False
+    return bool(np.vdot(case.error, case.exact) < -_SHRINKING * squares(case.exact))
 
 
 def _by_permission(case: Case) -> Iterator[Hypothesis]:

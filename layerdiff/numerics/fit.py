@@ -1,5 +1,6 @@
 """Whether an error fits an allowance: in size, at its worst element, and in shape."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -96,6 +97,7 @@ def _measure(error: Array, allowance: Allowance) -> tuple[float, float, int]:
     return math.sqrt(total / max(error.size, 1)), worst, at
 
 
+@functools.lru_cache(maxsize=64)
 def _sample(count: int) -> Array:
     """Not at a stride, which could meet one channel only."""
     return np.arange(count) if count <= _SAMPLE else np.random.default_rng(0).integers(count, size=_SAMPLE)

@@ -30,6 +30,7 @@ def each(
     """`work` on every item. The costs of the items in flight stay under `memory`, unless one alone is above it."""
     costs = [cost(item) for item in items]
     large = [index for index, nbytes in enumerate(costs) if nbytes >= _WORTH_A_THREAD]
+    large.sort(key=lambda index: -costs[index])  # or the other cores would wait for a long one that started last
     results: dict[int, Result] = {}
     threads = min(cores(), _MOST_THREADS)
     if len(large) > 1 and threads > 1:

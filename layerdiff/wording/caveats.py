@@ -53,7 +53,10 @@ def _left_in_fp32(fact: caveats.LeftInFp32) -> str:
 
 @say.register
 def _summed_in_fp16(fact: caveats.SummedInFp16) -> str:
-    return f"The sums of {count(fact.nodes, 'node')} were held in FP16. That costs more than the emulation shows."
+    nodes = count(fact.nodes, "node")
+    return (
+        f"The sums of {nodes} were held in FP16. That costs more than to round only their results, as emulation does."
+    )
 
 
 @say.register

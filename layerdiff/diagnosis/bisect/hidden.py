@@ -163,15 +163,16 @@ class HiddenFaultSearch:
         return judgement.status is Status.SOUND and judgement.event is not Event.OVERFLOW
 
     def _marking_cures(self, marks: Sequence[str]) -> bool:
-        return all(self._cures_once(marks) for _ in range(self._tries))
+        return all(self._built_once(marks, self._is_cured) for _ in range(self._tries))
 
-    def _cures_once(self, marks: Sequence[str]) -> bool:
+    def _built_once(self, marks: Sequence[str], test: Callable[[Store], bool]) -> bool:
+        """Whether one build with these marks passes the test. One that fails to build passes none."""
         store = self._build(marks)
         if store is None:
             return False
-        is_cured = self._is_cured(store)
+        passes = test(store)
         self._session.scratch.discard(store.folder)
-        return is_cured
+        return passes
 
     def _fails(self, unobserved: Sequence[str]) -> bool:
         """Whether the fault shows with all but these marked."""
@@ -179,16 +180,8 @@ class HiddenFaultSearch:
         if key not in self._answers:
             self._session.progress(f"Leaving {count(len(key), 'tensor')} unobserved (build {self._session.builds + 1})")
             marks = self._all_but(unobserved)
-            self._answers[key] = any(self._fails_once(marks) for _ in range(self._tries))
+            self._answers[key] = any(self._built_once(marks, self._shows_fault) for _ in range(self._tries))
         return self._answers[key]
-
-    def _fails_once(self, marks: Sequence[str]) -> bool:
-        store = self._build(marks)
-        if store is None:
-            return False
-        shows = self._shows_fault(store)
-        self._session.scratch.discard(store.folder)
-        return shows
 
     def _by_probes(self) -> list[str]:
         """One build with a few tensors marked, far apart, shows between which two the fault lies."""

@@ -102,8 +102,8 @@ def add_caveats(evidence: Evidence, so_far: Conclusions) -> Conclusions:
         notes += [RowsMaySwap(ranked)] if ranked else []
     if unconverted := _left_in_fp32(evidence):
         notes.append(LeftInFp32(unconverted))
-    summed = side.having(lambda each: FP16_ACCUMULATOR in (each.detail or "")) if side.assumed.shader else []
-    if summed:
+    summed = side.having(lambda each: FP16_ACCUMULATOR in (each.detail or ""))
+    if summed and (side.assumed.shader or any(each.cause is Cause.AMPLIFIED for each in so_far.findings)):
         notes.append(SummedInFp16(len(summed)))
     own = (text for each in evidence.sides for text in each.setup.source.caveats(each.setup.model))
     notes += map(SourceCaveat, dict.fromkeys(own))

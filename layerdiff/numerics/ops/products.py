@@ -13,9 +13,11 @@ from layerdiff.numerics.ops import stalling
 from layerdiff.numerics.ops.base import FP32_UNIT, IEEE_UNIT, Algorithm, Call, Computed, Kernel, Unsupported
 from layerdiff.numerics.ops.reductions import summed
 from layerdiff.numerics.ops.windows import Windows, trailing
+from layerdiff.numerics.stats import squares
 
 _STREAMED = 1 << 21  # elements of a weight that are in float64 at one time: 16 MiB
 _FEWEST_COLUMNS = 256  # of a block; narrower ones would read the other factor again for little work
+_MANY_CHANNELS = 256  # from here, one position's product outweighs the pass that adds it to the result
 STREAMING = ("MatMul", "Gemm")  # the operators that take their second operand as it is stored, if it `is_streamed`
 
 
@@ -147,22 +149,40 @@ def _channel_bias(call: Call) -> Array | None:
     return None if bias is None else bias.reshape(-1, *[1] * (call.inputs[0].ndim - 2))
 
 
+def _unfolded(windows: Windows, groups: int, images: Array, filters: Array) -> Array:
+    """A convolution as one product with a copy of every window, some rows of them at a time."""
+    rows = filters.reshape(groups, len(filters) // groups, -1)
+    y = np.empty((len(images), len(filters), *windows.counts))
+    for image, out in zip(images, y, strict=True):
+        taps = [tap[0] for tap in windows.taps(image[None])]
+        band = max(1, _STREAMED // max(1, taps[0][:, 0].size * len(taps)))
+        for top in range(0, windows.counts[0], band):
+            columns = np.stack([tap[:, top : top + band] for tap in taps], axis=1)
+            part = out[:, top : top + band]
+            part[...] = (rows @ columns.reshape(groups, rows.shape[-1], -1)).reshape(part.shape)
+    return y
+
+
+def _by_position(windows: Windows, images: Array, filters: Array) -> Array:
+    """A convolution as a product for each position in its kernel. It spends nothing on the padding."""
+    y = np.zeros((len(images), len(filters), *windows.counts))
+    for offsets, written, read in windows.overlaps(images.shape[2:]):
+        weights = np.ascontiguousarray(trailing(filters, offsets))
+        for image, out in zip(trailing(images, read), trailing(y, written), strict=True):
+            out += (weights @ image.reshape(len(image), -1)).reshape(out.shape)
+    return y
+
+
 def _conv(call: Call) -> Computed:
     x, w = call.inputs[:2]
     groups = call.get("group", 1)
     windows = Windows(call, x.shape[2:], w.shape[2:])
 
     def convolve(images: Array, filters: Array) -> Array:
-        rows = filters.reshape(groups, len(filters) // groups, -1)
-        y = np.empty((len(images), len(filters), *windows.counts))
-        for image, out in zip(images, y, strict=True):
-            taps = [tap[0] for tap in windows.taps(image[None])]
-            band = max(1, (1 << 21) // max(1, taps[0][:, 0].size * len(taps)))  # bounds the unfolded copy
-            for top in range(0, windows.counts[0], band):
-                columns = np.stack([tap[:, top : top + band] for tap in taps], axis=1)
-                part = out[:, top : top + band]
-                part[...] = (rows @ columns.reshape(groups, rows.shape[-1], -1)).reshape(part.shape)
-        return y
+        # An infinite weight makes NaN of the padding, which only the unfolded product reads.
+        if groups == 1 and filters.shape[1] >= _MANY_CHANNELS and math.isfinite(squares(filters)):
+            return _by_position(windows, images, filters)
+        return _unfolded(windows, groups, images, filters)
 
     terms_at = functools.partial(stalling.conv_terms, windows, groups)
     result = _bilinear(convolve, x, w, _channel_bias(call), math.prod(w.shape[1:]), terms_at)

@@ -52,3 +52,15 @@ class Windows:
         for offsets in product(*map(range, self.kernel)):
             steps = zip(offsets, self.dilations, self.strides, self.counts, strict=True)
             yield trailing(x, (slice(o * d, o * d + (n - 1) * s + 1, s) for o, d, s, n in steps))
+
+    def overlaps(self, sizes: Sequence[int]) -> Iterator[tuple[tuple[int, ...], list[slice], list[slice]]]:
+        """Each kernel position that meets more than padding, with the windows in which it does, and what it meets."""
+        for offsets in product(*map(range, self.kernel)):
+            windows, elements = [], []
+            for axis, (size, stride) in enumerate(zip(sizes, self.strides, strict=True)):
+                start = offsets[axis] * self.dilations[axis] - self.pads[axis][0]  # where it lies in the first window
+                first, last = max(-(start // stride), 0), min((size - 1 - start) // stride, self.counts[axis] - 1)
+                windows.append(slice(first, last + 1))
+                elements.append(slice(start + first * stride, start + last * stride + 1, stride))
+            if all(each.start < each.stop for each in windows):
+                yield offsets, windows, elements
