@@ -162,6 +162,8 @@ class Collector:
             if is_building:
                 self.emulations.for_report(session.options.precision or Precision.TF32)
 
+        if is_building:  # the build waits for this conversion, and the reference has time
+            session.candidate.runtime.prepared(session.candidate.model)
         reference = in_background(work)
         session.workspace.meanwhile(lambda: (reference.result(), session.padding))  # the rules will ask for it
         if is_building:

@@ -114,6 +114,11 @@ def _distinct(error: Array, exact: Array, picked: Array) -> Array:
     return picked[np.unique(pairs, return_index=True)[1]]
 
 
+def _as_numbers(values: Array, nan: float = 0.0, posinf: float | None = None) -> Array:
+    """`np.nan_to_num` takes eight passes, and after each a thread waits for the interpreter's lock."""
+    return values if math.isfinite(squares(values)) else np.nan_to_num(values, nan=nan, posinf=posinf)
+
+
 def _leaning(
     error: Array, allowance: Allowance, exact: Array, terms: Sequence[Array], picked: Array
 ) -> dict[Check, float]:
@@ -121,11 +126,11 @@ def _leaning(
         return _take(values, error.shape, picked)
 
     bound = sampled(allowance.each) + _FLOOR
-    scaled = np.clip(np.nan_to_num(sampled(error) / bound), -ELEMENT_LIMIT, ELEMENT_LIMIT)
-    drift = 1.0 if allowance.drift is None else np.nan_to_num(sampled(allowance.drift) / bound, nan=1.0, posinf=1.0)
+    scaled = np.clip(_as_numbers(sampled(error) / bound), -ELEMENT_LIMIT, ELEMENT_LIMIT)
+    drift = 1.0 if allowance.drift is None else _as_numbers(sampled(allowance.drift) / bound, nan=1.0, posinf=1.0)
 
     def along(direction: Array) -> float:
-        signs = np.nan_to_num(np.sign(direction))
+        signs = _as_numbers(np.sign(direction))
         lean, count = float(np.vdot(scaled, signs)), np.count_nonzero(signs)
         if not count:
             return 0.0

@@ -13,7 +13,9 @@ from layerdiff.core.vocabulary import Precision
 from layerdiff.numerics.parallel import cores
 
 Array = np.ndarray[Any, Any]
-CHUNK = 1 << 17  # elements; a few arrays of so many stay in a core's cache
+# Elements. A few arrays of so many stay in the processor's cache. Each step on a piece gives up the interpreter's
+# lock, so with a quarter of this, 16 threads take a third longer.
+CHUNK = 1 << 19
 _WORTH_STEPS = 2048  # elements; for fewer, one slow call of NumPy beats several quick ones
 _EXPONENT = np.uint32(0x7F800000)  # its bits in FP32
 FLOAT32_MAX = float(np.finfo(np.float32).max)

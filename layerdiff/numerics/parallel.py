@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
+import numpy  # noqa: F401  # which loads the BLAS that is limited here
+from threadpoolctl import ThreadpoolController
 
 from layerdiff.core.progress import Progress
 
@@ -13,6 +14,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _WORTH_A_THREAD = 1 << 20  # bytes; smaller work only fights over the lock
 _MOST_THREADS = 16  # the most that has been measured; each thread holds a few tensors
+# Found once, before any thread is at work: in threadpoolctl 3.6, the search deadlocks with another thread's import.
+_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 def cores() -> int:
@@ -43,7 +46,7 @@ def each(
 
         pool = ThreadPoolExecutor(threads)
         try:
-            with threadpool_limits(max(1, threads // len(large)), "blas"):
+            with _BLAS.limit(limits=max(1, threads // len(large))):
                 for index in large:
                     while running and (
                         len(running) > threads or sum(costs[i] for i in running.values()) + costs[index] > memory

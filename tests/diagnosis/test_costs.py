@@ -11,6 +11,7 @@ from layerdiff import compare
 from layerdiff.commands.run import run
 from layerdiff.core.options import Options
 from layerdiff.core.report import Layer
+from layerdiff.diagnosis import costs
 from layerdiff.diagnosis.bisect.inside import borne_out
 from layerdiff.diagnosis.rules import ranges
 from layerdiff.session.opening import open_session
@@ -53,6 +54,15 @@ def test_a_fault_has_its_findings_cost_and_lends_none_to_its_neighbours():
     assert by_node(report)[wrong].format_limit is None  # nothing shows what it ran in
     assert max(row.cost or 0 for row in report.layers if row.node != wrong) < 2e-3
     assert {row.harmless for row in report.layers} == {None, "mask"}  # no error below it is said to fade
+
+
+@pytest.mark.parametrize(("width", "is_weighed"), [(3, True), (31, False)])
+def test_a_model_of_few_bytes_and_many_products_is_not_weighed(width, is_weighed, monkeypatch):
+    monkeypatch.setattr(costs, "_WORK", 8 << 20)
+    b = Builder()
+    blurred = b("Conv", b.input("x", [1, 8, 32, 32]), b.normal(8, 8, width, width, scale=0.05), pads=[width // 2] * 4)
+    report = compare(b.model(b("Tanh", blurred)), {"x": b.normal(1, 8, 32, 32)}, **FP16)
+    assert report.verdict == "rounding" and any(row.cost for row in report.layers) == is_weighed
 
 
 def test_fp32_rounding_is_not_weighed():

@@ -7,6 +7,7 @@ from onnx import TensorProto
 from benchmarks import diagnosis
 from benchmarks.graphs import Builder, convolutional, transformer
 from layerdiff import compare
+from layerdiff.diagnosis.weigh import Weigher
 from tests.support import changed, findings, small
 
 RANDOM = np.random.default_rng
@@ -64,6 +65,25 @@ def test_an_underflow_that_reaches_an_output():
     tiny = b("Mul", b.input("x", [4, 16]), 1e-4, name="shrink")
     y = b("Mul", b("Sqrt", b("Mul", tiny, tiny, name="square")), 1e4)
     assert findings(in_fp16(b, y, {"x": b.normal(4, 16)})) == [("underflow", ["square"])]
+
+
+@pytest.mark.parametrize(("gain", "found"), [(1e4, [("underflow", ["square"])]), (1e-2, [])])
+def test_many_underflows_are_weighed_alone_only_if_they_matter_together(gain, found, monkeypatch):
+    b, weighed, own_errors = Builder(), [], Weigher.own_errors
+
+    def watched(weigher, side, names, **more):
+        weighed.extend(names)
+        return own_errors(weigher, side, names, **more)
+
+    monkeypatch.setattr(Weigher, "own_errors", watched)
+    x = b.input("x", [4, 16])
+    tiny = b("Mul", x, 1e-4, name="shrink")
+    idle = [b("Mul", x, size * 1e-7) for size in range(1, 6)]
+    y = b("Sum", x, b("Mul", b("Sqrt", b("Mul", tiny, tiny, name="square")), gain), *idle)
+    cancelled = b("Sub", b("Add", x, 500.0), 500.0)  # for the outputs to err by enough to weigh any
+    report = compare(b.model(y, cancelled), {"x": b.normal(4, 16)}, candidate="emulate", precision="fp16")
+    assert [each for each in findings(report) if each[0] == "underflow"] == found
+    assert ("square_out" in weighed) == bool(found)
 
 
 def test_an_overflow_on_a_dead_branch_is_no_finding():

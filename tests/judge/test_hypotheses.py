@@ -485,6 +485,32 @@ def test_a_loss_is_sound_and_has_its_event(x, event):
     assert (judgement.status, judgement.event) == (Status.SOUND, event)
 
 
+def test_a_sum_that_misses_a_tiny_result_by_far_has_not_underflowed():
+    x, w = half(NORMAL(256, 8192)), half(NORMAL(8192, 256, scale=1e-3))
+    right, model = accumulated(x, w, 8), one("MatMul", x, w)
+    assert np.abs(right[np.abs(product(x, w)) < FP16.smallest]).max() > 8 * FP16.smallest
+    judgement = judged(model, {"x": x}, {"y_out": right}).judgements["y_out"]
+    assert (judgement.status, judgement.detail, judgement.event) == (Status.SOUND, "FP16 accumulator", None)
+
+
+@pytest.mark.parametrize("name", ["a_weight_raised_by_a_converter", "a_weight_raised_by_a_cautious_converter"])
+def test_a_converters_weights_are_still_tried_where_none_is_known_of(name):
+    case = CASES[name]()
+    right, wrong = (
+        judged(case.model, {"x": case.x}, {"y_out": each}, same_model=True, **case.assumed).judgements["y_out"]
+        for each in (case.right, case.wrong)
+    )
+    assert (right.status, right.attempts[-1].hypothesis, wrong.status) == (Status.SOUND, case.hypothesis, Status.FAULT)
+
+
+@pytest.mark.parametrize(("mode", "name"), [(Mode.ZERO, "operands truncated"), (Mode.AWAY, "operands rounded")])
+def test_a_large_result_shows_which_way_of_tf32_to_try_first(mode, name):
+    x = NORMAL(512, 256)
+    result = product(round_to(x, TF32, mode), round_to(W, TF32, mode))
+    attempts = judged(one("MatMul", x, W), {"x": x}, {"y_out": result}).judgements["y_out"].attempts
+    assert [each.hypothesis for each in attempts if "TF32" in each.hypothesis] == [f"TF32, {name}"]
+
+
 def test_a_long_stretch_just_past_its_allowance_is_neither_passed_nor_blamed():
     model, weights = layers(6)
     right = through(weights, lambda x, _: x)

@@ -14,7 +14,7 @@ from tests.support import findings
 EXACT, TENSOR_CORE, SHADER = 1024, 16, 1  # the terms that are added between two roundings
 
 
-def judged_from_a_file(steps, factor=1.0):
+def judged_from_a_file(steps, factor=1.0, **options):
     """One product for each step. The last is off by the factor."""
     b = Builder()
     x = half(np.abs(b.normal(32, 1024)))
@@ -24,13 +24,20 @@ def judged_from_a_file(steps, factor=1.0):
     tensors = {name: accumulated(x, w, step) for name, w, step in zip(names, weights, steps, strict=True)}
     tensors[names[-1]] = half(tensors[names[-1]] * factor)
     np.savez("saved.npz", **tensors)
-    return compare(b.model(*names), {"x": x}, candidate="saved.npz", precision="fp16")
+    return compare(b.model(*names), {"x": x}, candidate="saved.npz", precision="fp16", **options)
 
 
 @pytest.mark.parametrize("steps", [[SHADER], [SHADER] * 4, [EXACT, SHADER, SHADER]])
 def test_a_shaders_sums_are_rounding(steps):
     report = judged_from_a_file(steps)
     assert report.verdict == "rounding" and any("were held in FP16" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(("limit", "found"), [(0.02, []), (5e-4, ["amplified"])])
+def test_a_tensor_cores_sums_get_a_note_once_they_cost_too_much(limit, found):
+    report = judged_from_a_file([TENSOR_CORE] * 2, max_error=limit)
+    assert [each.cause for each in report.findings] == found
+    assert any("2 nodes were held in FP16" in note for note in report.notes) == bool(found)
 
 
 @pytest.mark.parametrize("others", [[EXACT], [EXACT] * 3, [TENSOR_CORE] * 3])
