@@ -162,12 +162,11 @@ class Collector:
             if is_building:
                 self.emulations.for_report(session.options.precision or Precision.TF32)
 
-        if is_building:  # the build waits for this conversion, and the reference has time
-            session.candidate.runtime.prepared(session.candidate.model)
+        if is_building:
+            session.candidate.runtime.prepared(session.candidate.model)  # on all cores, since the build waits for it
+            session.workspace.meanwhile(lambda: importlib.import_module("scipy.special"))  # most replays need it
         reference = in_background(work)
         session.workspace.meanwhile(lambda: (reference.result(), session.padding))  # the rules will ask for it
-        if is_building:
-            session.workspace.meanwhile(lambda: importlib.import_module("scipy.special"))  # most replays need it
         if in_turn:
             session.progress("Running the reference")
             wait([reference])

@@ -1,6 +1,6 @@
 """The hypotheses that are permitted for one node, in the order in which they name its arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -34,9 +34,7 @@ _TF32_MODES = (
     (Mode.AWAY, Mode.ZERO),
 )
 _SHRINKING = TF32.unit / 4  # of the result; truncating one factor takes 0.7 units off it, and rounding takes none
-_ENOUGH_TO_LEAN = (
-    1 << 15
-)  # elements; rounding seldom shrinks so many by chance, and fewer are quick to try in any order
+_ENOUGH_TO_LEAN = 1 << 15  # elements; rounding seldom shrinks so many by chance, and fewer are quick in any order
 
 
 def hypotheses(case: Case) -> Iterator[Hypothesis]:
@@ -93,13 +91,19 @@ def _in_narrow(case: Case, fmt: Format, ground: Ground) -> Iterator[Hypothesis]:
     clamped = [Rounding(fmt, Mode.CLAMP, Mode.CLAMP)] if variant.range_left else []
     modes = CONVERTED_SIZES if fmt is FP16 and variant.extreme_constants else ()
     converted = [Rounding(fmt, constants=mode) for mode in modes]
-    first, last = (clamped, converted) if case.assumed.same_model else (clamped + converted, [])
-    yield from (Hypothesis(fmt, ground, each) for each in first)
+    early, late = (clamped, converted) if case.assumed.same_model else (clamped + converted, [])
+    yield from (Hypothesis(fmt, ground, each) for each in early)
+    yield from _with_algorithms(case, fmt, ground, [None, nearest, *early])
+    if late:
+        yield from (Hypothesis(fmt, ground, each) for each in late)
+        yield from _with_algorithms(case, fmt, ground, late)
+
+
+def _with_algorithms(
+    case: Case, fmt: Format, ground: Ground, roundings: Sequence[Rounding | None]
+) -> Iterator[Hypothesis]:
     for algorithm in algorithms.of(case, fmt):
-        yield from (Hypothesis(fmt, ground, each, algorithm) for each in (None, nearest, *first))
-    yield from (Hypothesis(fmt, ground, each) for each in last)
-    for algorithm in algorithms.of(case, fmt) if last else ():
-        yield from (Hypothesis(fmt, ground, each, algorithm) for each in last)
+        yield from (Hypothesis(fmt, ground, each, algorithm) for each in roundings)
 
 
 def _by_reproduction(case: Case) -> Iterator[Hypothesis]:

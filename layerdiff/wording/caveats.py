@@ -53,10 +53,7 @@ def _left_in_fp32(fact: caveats.LeftInFp32) -> str:
 
 @say.register
 def _summed_in_fp16(fact: caveats.SummedInFp16) -> str:
-    nodes = count(fact.nodes, "node")
-    return (
-        f"The sums of {nodes} were held in FP16. That costs more than to round only their results, as emulation does."
-    )
+    return f"The sums of {count(fact.nodes, 'node')} were held in FP16, which costs more than emulating FP16 shows."
 
 
 @say.register
