@@ -1,5 +1,6 @@
 """What a user can get wrong is named, with its fix. The fuzzer's finds are kept here."""
 
+import base64
 import bz2
 import gzip
 import io
@@ -10,6 +11,7 @@ import os
 import re
 import shutil
 import tarfile
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -213,6 +215,23 @@ FOUND = [
 def test_what_fuzzing_found(parser, data, words):
     message = feed(parser, data)
     assert words in message if words else message is None
+
+
+@pytest.mark.xfail(strict=True, raises=TypeError, reason="`_revive` takes the class for text unchecked")
+def test_an_array_of_raw_bytes_in_place_of_a_polygraphy_class_is_refused():
+    np.save(file := io.BytesIO(), np.zeros(2, "V4"))
+    array = {"array": base64.b64encode(file.getvalue()).decode(), "polygraphy_class": "ndarray"}
+    assert feed("outputs", b"\0" + json.dumps([{"x": array | {"polygraphy_class": array}}]).encode())
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="no file's length bounds the axes of an empty tensor")
+def test_a_saved_empty_tensor_with_a_long_axis_takes_no_memory():
+    old, new = b'"c2_out": [5120, "float32", [1, 8, 8, 8]]', b'"c2_out": [5120, "float32", [0, 8000000, 8]]'
+    tracemalloc.start()
+    feed("saved", _run_file("tensors-1/index.jsonl", old, new))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64e6
 
 
 @pytest.mark.parametrize("parser", PARSERS)
