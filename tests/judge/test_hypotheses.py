@@ -511,6 +511,19 @@ def test_a_large_result_shows_which_way_of_tf32_to_try_first(mode, name):
     assert [each.hypothesis for each in attempts if "TF32" in each.hypothesis] == [f"TF32, {name}"]
 
 
+@pytest.mark.parametrize("factor", [0.9993, 0.998])
+def test_a_large_result_that_has_only_shrunk_is_not_taken_for_truncated(factor):
+    x = NORMAL(512, 256)
+    judgement = judged(one("MatMul", x, W), {"x": x}, {"y_out": product(x) * factor}).judgements["y_out"]
+    assert judgement.status is Status.FAULT
+
+
+def test_a_product_whose_result_stays_below_the_range_has_underflowed():
+    x, w = half(X * 1e-3), half(W * 1e-3)
+    judgement = judged(one("MatMul", x, w), {"x": x}, {"y_out": half(product(x, w))}, formats=["fp16"]).judgements
+    assert (judgement["y_out"].status, judgement["y_out"].event) == (Status.SOUND, Event.UNDERFLOW)
+
+
 def test_a_long_stretch_just_past_its_allowance_is_neither_passed_nor_blamed():
     model, weights = layers(6)
     right = through(weights, lambda x, _: x)
